@@ -1,0 +1,132 @@
+"""The commands as functions. Each imports what it needs when it is called."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from yolo_ghost.config import parse_settings
+from yolo_ghost.errors import InputError, import_extra
+from yolo_ghost.results import Evaluation, ExportResult, TrainResult
+from yolo_ghost.storage import PathLike, write_json
+
+
+def deadline_after(minutes: float, started: float | None = None) -> float:
+    if not 0 < minutes < math.inf:
+        raise InputError(f"minutes must be above 0, not {minutes:g}")
+    return (time.monotonic() if started is None else started) + 60 * minutes
+
+
+def train(
+    data: PathLike,
+    *,
+    cfg: PathLike | None = None,
+    out: PathLike | None = None,
+    init: PathLike | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    size: int | str | tuple[int, int] | None = None,
+    batch: int | None = None,
+    device: str | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    classes: PathLike | None = None,
+    set: Mapping[str, Any] | Sequence[str] | None = None,
+    started: float | None = None,
+) -> TrainResult:
+    """Train a detector. `minutes` count from this call, or from `started` (time.monotonic)."""
+    if epochs is not None and minutes is not None:
+        raise InputError("give epochs or minutes, not both")
+    deadline = None if minutes is None else deadline_after(minutes, started)
+    flags = {
+        "init": init and str(init),
+        "epochs": epochs,
+        "size": size,
+        "batch": batch,
+        "seed": seed,
+    }
+    settings = parse_settings(set) | {
+        key: value for key, value in flags.items() if value is not None
+    }
+    return import_extra("yolo_ghost.training.train").run_training(
+        data, classes, cfg, settings, out, deadline, device, resume
+    )
+
+
+def evaluate(
+    data: PathLike,
+    *,
+    split: str | None = None,
+    model: PathLike | None = None,
+    detections: PathLike | None = None,
+    out: PathLike | None = None,
+    json: PathLike | None = None,
+    classes: PathLike | None = None,
+    size: int | str | tuple[int, int] | None = None,
+    runtime: str = "auto",
+    device: str | None = None,
+    conf: float | None = None,
+    iou: float | None = None,
+    nms: str | None = None,
+) -> Evaluation:
+    """Score a model, or a file of COCO results, on a data set."""
+    from yolo_ghost import evaluation
+    from yolo_ghost.data.coco import read_results
+    from yolo_ghost.detector import Detector
+
+    if model and detections:
+        raise InputError("give a model or detections, not both")
+    dataset, split_name, records = evaluation.open_split(
+        data, classes, split, needs_images=not detections
+    )
+    settings: dict[str, Any] = {"data": str(data), "split": split_name}
+    if detections:
+        read, found = (
+            records,
+            read_results(Path(detections), records, dataset.names, dataset.category_ids),
+        )
+        settings["detections"] = str(detections)
+    else:
+        detector = Detector(model, runtime, device, size)
+        given = {
+            key: value
+            for key, value in {"conf": conf, "iou": iou, "nms": nms}.items()
+            if value is not None
+        }
+        selection = detector.selection(**evaluation.FOR_SCORING.model_dump() | given)
+        read, found = evaluation.detect_records(detector, dataset, records, selection)
+        settings |= {
+            "model": str(model or "bundled"),
+            "runtime": detector.runtime.name,
+            "size": detector.spec.size,
+            "resize": detector.spec.resize,
+        }
+        settings |= selection.model_dump(exclude={"only"}) | evaluation.unmatched_classes(
+            detector, dataset
+        )
+    scored = evaluation.score(read, found, dataset, settings, len(records) - len(read))
+    if out:
+        from yolo_ghost.reports import write_evaluation
+
+        write_evaluation(scored, dataset, Path(out), with_images=not detections)
+    if json:
+        write_json(json, scored.result.to_json())
+    return scored.result
+
+
+def export(
+    model: PathLike | None = None,
+    *,
+    format: str,
+    out: PathLike,
+    size: int | str | tuple[int, int] | None = None,
+    half: bool = False,
+    int8: bool = False,
+    data: PathLike | None = None,
+    classes: PathLike | None = None,
+) -> ExportResult:
+    """Write a model as ONNX, OpenVINO or ncnn, checked against torch."""
+    return import_extra("yolo_ghost.exporting").export_model(
+        model, format, Path(out), size, half, int8, data, classes
+    )

@@ -1,0 +1,44 @@
+import logging
+from argparse import ArgumentParser, Namespace
+
+from yolo_ghost.cli import shared
+from yolo_ghost.detector import Detector
+from yolo_ghost.errors import InputError
+from yolo_ghost.runtimes.choice import model_file, runtimes_for
+from yolo_ghost.timing import measure_speeds
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    shared.add(parser, "model", "size")
+
+
+def run(options: Namespace) -> None:
+    path = model_file(options.model)
+    detectors, failures = [], []
+    for runtime in runtimes_for(path) or ["auto"]:
+        try:
+            detectors.append(Detector(path, runtime, size=options.size))
+        except InputError as error:
+            failures.append((runtime, error))
+    if not detectors:
+        raise failures[0][1]
+    for runtime, failure in failures:
+        log.warning("%s is left out: %s", runtime, failure)
+    ranked = sorted(
+        zip(
+            measure_speeds(detectors),
+            (detector.runtime.name for detector in detectors),
+            strict=True,
+        )
+    )
+    rows = [
+        (name, f"{speed.milliseconds:.1f}", f"{speed.frames_a_second:.0f}")
+        for speed, name in ranked
+    ]
+    shared.say(
+        options,
+        shared.table([("runtime", "ms for one frame", "frames a second"), *rows]),
+        f"Fastest here: --runtime {ranked[0][1]}",
+    )

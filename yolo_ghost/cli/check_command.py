@@ -1,0 +1,69 @@
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import numpy as np
+
+from yolo_ghost.cli import shared
+from yolo_ghost.data.dataset import open_dataset
+from yolo_ghost.storage import write_json
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    shared.add(parser, "data", "json", "classes")
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="write a sheet of sample images, with their boxes, for each split",
+    )
+
+
+def run(options: Namespace) -> int:
+    dataset = open_dataset(options.data, options.classes)
+    counts = {
+        split: np.bincount(
+            np.concatenate([np.empty(0, int), *(record.annotations.labels for record in records)]),
+            minlength=len(dataset.names),
+        )
+        for split, records in dataset.splits.items()
+    }
+    splits = {
+        split: {"images": len(records), "boxes": int(counts[split].sum())}
+        for split, records in dataset.splits.items()
+    }
+    if options.json:
+        problems = [problem._asdict() for problem in dataset.problems]
+        write_json(
+            options.json,
+            {
+                "format": dataset.format,
+                "classes": dataset.names,
+                "splits": splits,
+                "problems": problems,
+            },
+        )
+    rows = [
+        ("", *splits),
+        *((total, *(split[total] for split in splits.values())) for total in ("images", "boxes")),
+    ]
+    rows += [
+        (f"- {name}", *(column[label] for column in counts.values()))
+        for label, name in enumerate(dataset.names)
+    ]
+    shared.say(
+        options,
+        f"Format: {dataset.format}",
+        shared.table(rows),
+        f"Problems: {len(dataset.problems) or 'none'}",
+        *map(str, dataset.problems),
+    )
+    dataset.require_usable()
+    if options.out:
+        from yolo_ghost.reports import write_sample_sheets
+
+        write_sample_sheets(dataset, options.out)
+        shared.say(options, f"Sample sheets: {options.out}")
+    shared.say(
+        options, shared.next_command("train", *shared.data_arguments(options), "--minutes", 10)
+    )
+    return 1 if dataset.skipped else 0

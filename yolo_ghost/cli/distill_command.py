@@ -1,0 +1,69 @@
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from yolo_ghost.api import deadline_after
+from yolo_ghost.cli import shared
+from yolo_ghost.config import load_recipe, parse_settings
+from yolo_ghost.errors import InputError, import_extra
+from yolo_ghost.media.images import find_images
+
+DEFAULT_TEACHER = "timm/mobilenetv3_large_100.ra_in1k"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--images",
+        metavar="PATH",
+        type=Path,
+        required=True,
+        help="a folder of images, or a split's list such as ImageSets/Main/trainval.txt",
+    )
+    parser.add_argument(
+        "--out", metavar="FILE", type=Path, required=True, help="the .safetensors file to write"
+    )
+    parser.add_argument(
+        "--teacher",
+        metavar="NAME",
+        default=DEFAULT_TEACHER,
+        help=f"a timm network (default: {DEFAULT_TEACHER})",
+    )
+    parser.add_argument("--minutes", metavar="M", type=float, default=60, help="default: 60")
+    parser.add_argument(
+        "--init", metavar="FILE", type=Path, help="go on from the backbone in one of our files"
+    )
+    shared.add(parser, "cfg", "set", "device", "resume")
+
+
+def _paths(images: Path) -> list[Path]:
+    if images.is_file():
+        from yolo_ghost.data.dataset import open_dataset
+
+        splits = open_dataset(images, choose=lambda present: list(present)[:1]).splits
+        return [Path(record.path) for records in splits.values() for record in records]
+    return find_images(images)
+
+
+def run(options: Namespace) -> None:
+    deadline = deadline_after(options.minutes, options.started)
+    shape = load_recipe(options.cfg, parse_settings(options.set)).model
+    if options.out.suffix != ".safetensors":
+        raise InputError(f"{options.out}: the name of --out must end in .safetensors")
+    if not (paths := _paths(options.images)):
+        raise InputError(f"{options.images}: has no images")
+    distill = import_extra("yolo_ghost.training.distill").distill_backbone
+    result = distill(
+        paths,
+        options.out,
+        shape,
+        options.teacher,
+        deadline,
+        options.resume,
+        options.device,
+        options.init,
+    )
+    recipe = ["--cfg", options.cfg] if options.cfg else []
+    shared.say(
+        options,
+        f"Wrote {result.path}: {result.crops} crops, loss {result.loss:.3f} (1 is no better than a constant)",
+        shared.next_command("train", "--data", "YOUR_DATA", *recipe, "--init", result.path),
+    )

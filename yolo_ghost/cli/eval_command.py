@@ -1,0 +1,82 @@
+from argparse import ArgumentParser, Namespace
+from dataclasses import astuple
+
+from yolo_ghost import api
+from yolo_ghost.cli import shared
+from yolo_ghost.metrics.coco import STAT_NAMES
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    shared.add(parser, "data")
+    parser.add_argument(
+        "--split", metavar="NAME", help="train, val, trainval or test (default: val, or else test)"
+    )
+    shared.add(parser, "model")
+    parser.add_argument(
+        "--detections", metavar="FILE", help="score this COCO results JSON instead of a model"
+    )
+    parser.add_argument(
+        "--out", metavar="DIR", help="write COCO results, plots and the worst images here"
+    )
+    parser.add_argument("--conf", metavar="X", type=float, help="least score (default: 0.001)")
+    parser.add_argument("--iou", metavar="X", type=float, help="NMS threshold (default: 0.6)")
+    shared.add(parser, "json", "nms", "size", "runtime", "device", "classes")
+
+
+def run(options: Namespace) -> int:
+    result = api.evaluate(**shared.keywords(options, "started"))
+    header = (
+        "class",
+        "objects",
+        "AP",
+        "AP50",
+        "VOC all-point",
+        "VOC 11-point",
+        "precision",
+        "recall",
+    )
+    rows = [(name, *astuple(row)) for name, row in result.per_class.items()]
+    objects = sum(row.objects for row in result.per_class.values())
+    stats = [
+        f"{name} {value:.3f}" if value >= 0 else f"{name} n/a"
+        for name, value in zip(STAT_NAMES, result.stats, strict=True)
+    ]
+    lines = [
+        shared.table(
+            [
+                header,
+                *rows,
+                (
+                    "all",
+                    objects,
+                    result.ap,
+                    result.ap50,
+                    result.all_point,
+                    result.eleven_point,
+                    "",
+                    "",
+                ),
+            ]
+        ),
+        "",
+        f"{result.images} images of {result.settings['split']}",
+        f"COCO: {', '.join(stats[:6])}",
+        f"      {', '.join(stats[6:])}",
+        f"Best F1: {result.best_f1:.3f} at confidence {result.best_conf:g}",
+    ]
+    for key, caption in {
+        "only_in_model": "Only in the model (not scored)",
+        "only_in_data": "Only in the data (scored 0)",
+    }.items():
+        if result.settings.get(key):
+            lines.append(f"{caption}: {', '.join(result.settings[key])}")
+    if options.out:
+        lines.append(f"Plots and mistakes: {options.out}")
+    if options.model:
+        lines.append(
+            shared.next_command(
+                "predict", "YOUR_IMAGES", "--model", options.model, "--conf", result.best_conf
+            )
+        )
+    shared.say(options, *lines)
+    return 1 if result.skipped_files else 0

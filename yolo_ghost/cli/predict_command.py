@@ -1,0 +1,126 @@
+import logging
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import cv2
+
+from yolo_ghost.cli import shared
+from yolo_ghost.detector import Detector
+from yolo_ghost.errors import InputError
+from yolo_ghost.media.pixels import Pixels
+from yolo_ghost.media.sources import Source, expand
+from yolo_ghost.prediction import Prediction
+from yolo_ghost.storage import unused, writing
+
+log = logging.getLogger(__name__)
+
+DEFAULT_OUT = Path("runs/predict")
+QUIT_KEYS = (ord("q"), 27)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "sources",
+        metavar="SOURCE",
+        nargs="+",
+        help="an image, folder, glob, video, camera index or stream URL",
+    )
+    shared.add(parser, "model")
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="for the drawings (default: runs/predict, then runs/predict-2, ...)",
+    )
+    parser.add_argument("--no-draw", action="store_true", help="write no drawings")
+    parser.add_argument("--conf", metavar="X", type=float, help="least score (default: 0.25)")
+    parser.add_argument("--iou", metavar="X", type=float, help="NMS threshold (default: 0.5)")
+    parser.add_argument(
+        "--max-detections", metavar="N", type=int, help="for each image (default: 300)"
+    )
+    parser.add_argument(
+        "--only", metavar="CLASS", nargs="+", action="extend", help="keep only these classes"
+    )
+    parser.add_argument(
+        "--show", action="store_true", help="show the drawings in a window; q quits"
+    )
+    shared.add(parser, "json", "nms", "size", "runtime", "device")
+
+
+def _viewer() -> Callable[[Pixels, bool], bool]:
+    if not cv2.currentUIFramework():
+        raise InputError(
+            "--show needs the opencv-python build and a screen: pip uninstall opencv-python-headless && pip install opencv-python"
+        )
+
+    def show(pixels: Pixels, still: bool) -> bool:
+        cv2.imshow("yolo-ghost", pixels[..., ::-1])
+        return cv2.waitKey(0 if still else 1) & 0xFF not in QUIT_KEYS
+
+    return show
+
+
+def _line_writer(target: str | None, stack: ExitStack) -> Callable[[str], None] | None:
+    if target is None:
+        return None
+    if target == "-":
+        return lambda line: print(line, end="", flush=True)
+    path = Path(target)
+    if (
+        path.is_file()
+        and path.stat().st_size
+        and path.suffix.lower() not in (".json", ".jsonl", ".ndjson", ".txt")
+    ):
+        raise InputError(f"{path}: --json would overwrite a file that is not JSON")
+    stack.enter_context(writing(path))
+    file = stack.enter_context(path.open("w", encoding="utf-8"))
+    return lambda line: print(line, end="", file=file, flush=True)
+
+
+def run(options: Namespace) -> int:
+    # A headless Linux aborts inside Qt instead of raising.
+    if (
+        options.show
+        and sys.platform == "linux"
+        and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+    ):
+        raise InputError("--show needs a screen, and the opencv-python build")
+    sources: list[Source] = []
+    missing = []
+    for source in options.sources:
+        try:
+            sources += expand(source)
+        except InputError as error:
+            missing.append(error)
+    if not sources:
+        raise missing[0]
+    show = _viewer() if options.show else None
+    detector = Detector(options.model, options.runtime, options.device, options.size)
+    selection = detector.selection(
+        options.only,
+        conf=options.conf,
+        iou=options.iou,
+        nms=options.nms,
+        max_detections=options.max_detections,
+    )
+    out = None if options.no_draw else options.out or unused(DEFAULT_OUT)
+    with ExitStack() as stack:
+        prediction = Prediction(detector, selection, out, _line_writer(options.json, stack), show)
+        for failure in missing:
+            prediction.fail(failure)
+        prediction.run(sources)
+    if not prediction.frames:
+        return 2
+    drawings = f"; drawings in {out}" if out else ""
+    log.info(
+        "%d detections in %d images or frames, by %s%s",
+        prediction.detections,
+        prediction.frames,
+        detector.runtime.name,
+        drawings,
+    )
+    return 1 if prediction.failures else 0

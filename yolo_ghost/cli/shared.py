@@ -1,0 +1,79 @@
+"""Arguments and output that several commands have in common."""
+
+import shlex
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import Any
+
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "data": {
+        "metavar": "PATH",
+        "required": True,
+        "help": "a data set's folder, COCO JSON, YAML or annotation lines",
+    },
+    "classes": {
+        "metavar": "FILE",
+        "help": "class names, one on each line, where the labels carry none",
+    },
+    "model": {
+        "metavar": "FILE",
+        "help": "a model file or an export (default: the bundled detector)",
+    },
+    "cfg": {
+        "metavar": "NAME_OR_FILE",
+        "help": "a recipe: ghostnet (default), g-ghostnet, ghostnet-classic, voc, coco or a YAML file",
+    },
+    "set": {
+        "metavar": "KEY=VALUE",
+        "nargs": "+",
+        "action": "extend",
+        "help": "change a setting of the recipe",
+    },
+    "size": {"metavar": "N", "help": "input size as N or WIDTHxHEIGHT, in multiples of 32"},
+    "device": {"metavar": "D", "help": "cpu, cuda, cuda:N or mps (default: cuda if there is one)"},
+    "runtime": {
+        "metavar": "R",
+        "default": "auto",
+        "help": "auto, openvino, onnxruntime, ncnn or torch",
+    },
+    "nms": {"choices": ("iou", "diou"), "help": "how NMS measures overlap (default: iou)"},
+    "json": {"metavar": "FILE", "help": "write JSON to this file, or to standard output for -"},
+    "resume": {"action": "store_true", "help": "go on with the run in --out"},
+}
+
+
+def add(parser: ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(f"--{name}", **_ARGUMENTS[name])
+
+
+def keywords(options: Namespace, *left_out: str) -> dict[str, Any]:
+    return {key: value for key, value in vars(options).items() if key not in ("run", *left_out)}
+
+
+def say(options: Namespace, *lines: str) -> None:
+    """Results go to standard output, unless the JSON does."""
+    print(
+        *lines, sep="\n", file=sys.stderr if getattr(options, "json", None) == "-" else sys.stdout
+    )
+
+
+def table(rows: Sequence[Sequence[Any]]) -> str:
+    """The first column is text, and the others are numbers."""
+    cells = [
+        [f"{cell:.3f}" if isinstance(cell, float) else " ".join(str(cell).split()) for cell in row]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells
+    )
+
+
+def next_command(*words: object) -> str:
+    return f"Next: yolo-ghost {shlex.join(map(str, words))}"
+
+
+def data_arguments(options: Namespace) -> list[str]:
+    return ["--data", options.data, *(["--classes", options.classes] if options.classes else [])]

@@ -1,0 +1,47 @@
+import logging
+from argparse import ArgumentParser, Namespace
+
+from yolo_ghost import api
+from yolo_ghost.cli import shared
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    shared.add(parser, "data", "cfg")
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        help="the run's folder (default: runs/train, then runs/train-2, ...)",
+    )
+    parser.add_argument(
+        "--init", metavar="WEIGHTS", help="bundled (default), imagenet, scratch or a file"
+    )
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument(
+        "--epochs", metavar="N", type=int, help="default: by the size of the data set"
+    )
+    length.add_argument(
+        "--minutes", metavar="M", type=float, help="fit the whole command into this time"
+    )
+    parser.add_argument("--batch", metavar="N", type=int, help="images a step, in each process")
+    parser.add_argument("--seed", metavar="N", type=int)
+    shared.add(parser, "size", "device", "resume", "classes", "set")
+
+
+def run(options: Namespace) -> int:
+    result = api.train(**shared.keywords(options))
+    # Under torchrun, only the leader still logs.
+    if logging.getLogger("yolo_ghost").isEnabledFor(logging.INFO):
+        shared.say(
+            options,
+            f"Best on validation: AP50 {result.ap50:.3f}, AP {result.ap:.3f} ({result.epochs} epochs)",
+            f"Model: {result.best}; its curves and settings are beside it",
+            shared.next_command(
+                "eval",
+                *shared.data_arguments(options),
+                "--model",
+                result.best,
+                "--out",
+                result.out / "eval",
+            ),
+        )
+    return 1 if result.skipped_files else 0

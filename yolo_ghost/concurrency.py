@@ -1,0 +1,38 @@
+"""Running work side by side, in order, with a bounded queue."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """Like `map`. If `items` fails, the results before the failure are given first."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    iterator = iter(items)
+    try:
+        while True:
+            try:
+                pending.append(pool.submit(work, next(iterator)))
+            except Exception as stop:
+                while pending:
+                    yield pending.popleft().result()
+                if isinstance(stop, StopIteration):
+                    return
+                raise
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

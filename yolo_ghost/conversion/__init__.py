@@ -1,0 +1,1 @@
+"""Turning a network into ONNX, OpenVINO and ncnn files."""

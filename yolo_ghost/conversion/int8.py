@@ -1,0 +1,40 @@
+"""Quantising to int8 with NNCF. The heads and the decoding stay in float."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from yolo_ghost.conversion.decoding import SCOPE
+from yolo_ghost.media.images import read_image
+from yolo_ghost.preprocess import Placement
+from yolo_ghost.privacy import import_quietly
+from yolo_ghost.spec import INPUT, ModelSpec
+
+CALIBRATION_IMAGES = 200
+
+
+def quantise(model: Any, paths: Sequence[str], spec: ModelSpec) -> Any:
+    """`model` is an ONNX or an OpenVINO model, and the result is of the same kind."""
+    import_quietly("onnxruntime")
+    nncf = import_quietly("nncf")
+    nncf.set_log_level(logging.ERROR)
+
+    def feed(path: str) -> dict[str, Any]:
+        picture = read_image(path, spec.size, spec.resize == "stretch")
+        return {
+            INPUT: Placement.of(picture.width, picture.height, spec).place(picture.pixels)[None]
+        }
+
+    chosen = paths[:: max(1, len(paths) // CALIBRATION_IMAGES)][:CALIBRATION_IMAGES]
+    with contextlib.redirect_stdout(sys.stderr):
+        return nncf.quantize(
+            model,
+            nncf.Dataset(chosen, feed),
+            subset_size=len(chosen),
+            preset=nncf.QuantizationPreset.MIXED,
+            ignored_scope=nncf.IgnoredScope(
+                patterns=[f"{SCOPE}/.*", "normalise/.*"], validate=False
+            ),
+        )

@@ -1,0 +1,194 @@
+"""The network as a builder's operations, with the exact rewrites that all formats share.
+
+Batch norm is folded into the convolutions. A concatenation is put off, and its parts kept
+apart, until something needs it whole. Each part is padded with zero channels to a multiple of the
+CPU's vector, so that runtimes can concatenate in place and skip their slow edge loops.
+"""
+
+import operator
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, fx, nn
+from torch.nn import functional
+
+from yolo_ghost.boxes import Floats
+from yolo_ghost.conversion.builder import Builder
+from yolo_ghost.conversion.decoding import lower_heads
+from yolo_ghost.models.layers import ConvUnit, SqueezeExcite, Upsample
+from yolo_ghost.models.network import Network
+
+ALIGNMENT = int(os.environ.get("AL", 8))
+SPLIT = int(os.environ.get("SP", 0))
+
+
+class Part(NamedTuple):
+    """A tensor of `width` channels, of which those at `live` are the network's."""
+
+    name: str
+    width: int
+    live: tuple[int, ...]
+
+
+Feature = tuple[Part, ...]
+
+
+def _padded(channels: int) -> int:
+    return -(-channels // ALIGNMENT) * ALIGNMENT
+
+
+def _spread(values: Floats, part: Part, axis: int) -> Floats:
+    """Values for the live channels, with zeros for the others."""
+    spread = np.zeros((part.width, *np.moveaxis(values, axis, 0).shape[1:]), np.float32)
+    spread[list(part.live)] = np.moveaxis(values, axis, 0)
+    return np.ascontiguousarray(np.moveaxis(spread, 0, axis))
+
+
+def _shares(values: Floats, x: Feature, axis: int) -> list[Floats]:
+    pieces = np.split(values, np.cumsum([len(part.live) for part in x])[:-1], axis)
+    return [_spread(piece, part, axis) for piece, part in zip(pieces, x, strict=True)]
+
+
+class _Body(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.backbone, self.neck = network.backbone, network.neck
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return self.neck(self.backbone(x)[1:])
+
+
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return isinstance(module, ConvUnit | SqueezeExcite | Upsample | nn.Identity)
+
+
+class _Lowering(fx.Interpreter):
+    def __init__(self, body: nn.Module, builder: Builder) -> None:
+        super().__init__(body, graph=_Tracer().trace(body))
+        self.builder = builder
+        self.wholes: dict[Feature, Part] = {}
+
+    def whole(self, x: Feature) -> Part:
+        if len(x) > 1 and x not in self.wholes:
+            starts = np.cumsum([0] + [part.width for part in x]).tolist()
+            live = tuple(
+                start + channel
+                for start, part in zip(starts, x, strict=False)
+                for channel in part.live
+            )
+            self.wholes[x] = Part(
+                self.builder.concatenate([part.name for part in x]), starts[-1], live
+            )
+        return self.wholes.get(x, x[0])
+
+    def arranged(self, x: Feature, like: Part) -> str:
+        """x with its channels where `like` has them."""
+        part = self.whole(x)
+        if part[1:] == like[1:]:
+            return part.name
+        weight = np.zeros((like.width, part.width, 1, 1), np.float32)
+        weight[like.live, part.live] = 1
+        return self.builder.conv(part.name, weight, np.zeros(like.width, np.float32))
+
+    def call_module(self, target: Any, args: Any, kwargs: Any) -> Feature:
+        module, x = self.fetch_attr(target), args[0]
+        self.builder.scope = target
+        if isinstance(module, ConvUnit):
+            return self.conv(module, x)
+        if isinstance(module, SqueezeExcite):
+            return self.excite(module, x)
+        if isinstance(module, Upsample):
+            return self.each(self.builder.upsample, x)
+        return x
+
+    def each(self, operation: Any, x: Feature) -> Feature:
+        return tuple(part._replace(name=operation(part.name)) for part in x)
+
+    def conv(self, unit: ConvUnit, x: Feature, like: Part | None = None) -> Feature:
+        weight, bias = (tensor.float().cpu().numpy() for tensor in unit.folded())
+        conv, builder = unit.conv, self.builder
+        stride, outputs = conv.stride[0], conv.out_channels
+        if conv.groups == conv.in_channels == outputs:
+            shares = zip(x, _shares(weight, x, 0), _shares(bias, x, 0), strict=True)
+            x = tuple(
+                part._replace(name=builder.conv(part.name, w, b, stride, part.width))
+                for part, w, b in shares
+            )
+        elif conv.groups > 1:
+            plain = self.arranged(x, Part("", conv.in_channels, tuple(range(conv.in_channels))))
+            x = (
+                Part(
+                    builder.conv(plain, weight, bias, stride, conv.groups),
+                    outputs,
+                    tuple(range(outputs)),
+                ),
+            )
+        else:
+            out = like or Part("", _padded(outputs), tuple(range(outputs)))
+            weight, bias = _spread(weight, out, 0), _spread(bias, out, 0)
+            if not (SPLIT and len(x) == 2 and outputs < conv.in_channels):
+                x = (self.whole(x),)
+            total = None
+            for part, share in zip(x, _shares(weight, x, 1), strict=True):
+                term = builder.conv(part.name, share, bias if total is None else 0 * bias, stride)
+                total = term if total is None else builder.add(term, total)
+            x = (out._replace(name=total),)
+        return (
+            self.each(lambda name: builder.apply(unit.activation, name), x)
+            if unit.activation
+            else x
+        )
+
+    def excite(self, module: SqueezeExcite, x: Feature) -> Feature:
+        builder = self.builder
+        part = self.whole(x)
+        hidden = self.conv(module.reduce, self.each(builder.mean, (part,)))
+        gate = builder.apply("hard_sigmoid", self.conv(module.expand, hidden, part)[0].name)
+        return (part._replace(name=builder.multiply(part.name, gate)),)
+
+    def add(self, x: Feature, y: Feature) -> Feature:
+        part = self.whole(x)
+        return (part._replace(name=self.builder.add(part.name, self.arranged(y, part))),)
+
+    def cut(self, x: Feature, wanted: slice) -> Feature:
+        channels = range(sum(len(part.live) for part in x))
+        if channels[wanted] == channels:
+            return x
+        part = self.whole(x)
+        return (part._replace(live=part.live[wanted]),)
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Feature:
+        if target is operator.add:
+            return self.add(*args)
+        if target is torch.cat:
+            return tuple(part for x in args[0] for part in x)
+        if target is operator.getitem:
+            return self.cut(args[0], args[1][1])
+        if target is torch.relu:
+            return self.each(lambda name: self.builder.apply("relu", name), args[0])
+        if target is functional.max_pool2d:
+            return self.each(lambda name: self.builder.max_pool(name, args[1]), args[0])
+        raise NotImplementedError(f"no export for {target}")
+
+    def call_method(self, target: Any, args: Any, kwargs: Any) -> Feature:
+        if target != "mean":
+            raise NotImplementedError(f"no export for {target}")
+        return self.each(self.builder.mean, args[0])
+
+
+def lower(network: Network, builder: Builder) -> None:
+    spec = network.spec
+    mean, std = np.array(spec.mean, np.float32), np.array(spec.std, np.float32)
+    builder.scope = "normalise"
+    x = builder.affine(builder.pixels(), 1 / std, -mean / std)
+    lowering = _Lowering(_Body(network), builder)
+    levels = []
+    for head, feature in zip(network.heads, lowering.run((Part(x, 3, (0, 1, 2)),)), strict=True):
+        assert isinstance(head, ConvUnit)
+        part = lowering.whole(feature)
+        weight, bias = (tensor.float().cpu().numpy() for tensor in head.folded())
+        levels.append((part.name, _spread(weight, part, 1), bias))
+    lower_heads(levels, spec, builder)

@@ -1,0 +1,113 @@
+"""Mosaic, scale, shift and flip, as one warp from each source image to the output."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from yolo_ghost.boxes import Floats, Integers, areas, clip, sizes
+from yolo_ghost.config import Augmentation
+from yolo_ghost.data.colour import jitter_colour
+from yolo_ghost.media.pixels import Pixels
+from yolo_ghost.preprocess import PADDING
+
+LEAST_SIDE = 2.0
+LEAST_VISIBLE = 0.2
+
+
+class Example(NamedTuple):
+    pixels: Pixels
+    xyxy: Floats
+    labels: Integers
+
+
+class Augmenter:
+    """Makes one training example. `source` gives an example by its index, out of `count`."""
+
+    def __init__(
+        self,
+        source: Callable[[int], Example],
+        count: int,
+        settings: Augmentation,
+        size: tuple[int, int],
+        stretch: bool,
+        random: np.random.Generator,
+    ) -> None:
+        self.source = source
+        self.count = count
+        self.settings = settings
+        self.size = np.array(size)
+        self.stretch = stretch
+        self.random = random
+
+    def __call__(self, index: int, calm: bool) -> Example:
+        """A calm example has no mosaic or mixup, and half the change of scale."""
+        settings, random = self.settings, self.random
+        example = self._compose(index, calm)
+        if not calm and random.random() < settings.mixup:
+            other = self._compose(int(random.integers(self.count)), calm)
+            share = random.beta(32, 32)
+            example = _merged(
+                cv2.addWeighted(example.pixels, share, other.pixels, 1 - share, 0),
+                [example[1:], other[1:]],
+            )
+        return example._replace(
+            pixels=jitter_colour(
+                example.pixels, random, settings.hue, settings.saturation, settings.value
+            )
+        )
+
+    def _compose(self, index: int, calm: bool) -> Example:
+        settings, random = self.settings, self.random
+        canvas = np.full((self.size[1], self.size[0], 3), PADDING, np.uint8)
+        zoom = 1 + random.uniform(-1, 1) * settings.scale * (0.5 if calm else 1)
+        centre = self.size * (0.5 + random.uniform(-1, 1, 2) * settings.shift)
+        if calm or random.random() >= settings.mosaic:
+            return _merged(canvas, [self._paint(canvas, index, zoom, centre, (0.5, 0.5))])
+        meeting = (centre + self.size * zoom * random.uniform(-0.4, 0.4, 2)).round()
+        indices = random.permutation([index, *random.integers(self.count, size=3)])
+        corners = (0, 0), (0, 1), (1, 0), (1, 1)
+        return _merged(
+            canvas,
+            [
+                self._paint(canvas, i, zoom, meeting, c)
+                for i, c in zip(indices, corners, strict=True)
+            ],
+        )
+
+    def _paint(
+        self, canvas: Pixels, index: int, zoom: float, point: Floats, pin: tuple[float, float]
+    ) -> tuple[Floats, Integers]:
+        """Draw an image so that its `pin`, in fractions of its size, lands on `point`."""
+        pixels, xyxy, labels = self.source(index)
+        source_size = np.array(pixels.shape[1::-1])
+        fit = self.size / source_size
+        extent = np.maximum(source_size * zoom * (fit if self.stretch else fit.min()), 1).round()
+        corner = (point - extent * pin).round()
+        (left, top), (right, bottom) = np.clip([corner, corner + extent], 0, self.size).astype(int)
+        if right == left or bottom == top:
+            return xyxy[:0], labels[:0]
+        scale = extent / source_size
+        if self.random.random() < self.settings.flip:
+            scale[0], corner[0], xyxy = -scale[0], corner[0] + extent[0], xyxy[:, [2, 1, 0, 3]]
+        # OpenCV's coordinates name pixel centres, and ours name their corners.
+        shift = corner - (left, top) + (scale - 1) / 2
+        matrix = np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]]])
+        canvas[top:bottom, left:right] = cv2.warpAffine(
+            pixels, matrix, (right - left, bottom - top), borderMode=cv2.BORDER_REPLICATE
+        )
+        whole = (xyxy.reshape(-1, 2) * scale + corner).reshape(-1, 4)
+        visible = clip(whole, *self.size)
+        kept = (sizes(visible) >= LEAST_SIDE).all(1) & (
+            areas(visible) >= LEAST_VISIBLE * areas(whole)
+        )
+        return visible[kept], labels[kept]
+
+
+def _merged(pixels: Any, parts: list[tuple[Floats, Integers]]) -> Example:
+    return Example(
+        pixels,
+        np.concatenate([xyxy for xyxy, _ in parts]),
+        np.concatenate([labels for _, labels in parts]),
+    )

@@ -1,0 +1,76 @@
+"""A YAML file that describes a data set: YOLO's `data.yaml`, with `roots` and `images` added."""
+
+import difflib
+import os
+from pathlib import Path
+
+from yolo_ghost.data.pairing import IMAGE_FOLDERS
+from yolo_ghost.errors import InputError
+from yolo_ghost.names import checked_names
+from yolo_ghost.text import read_yaml
+
+# Other tools add keys of their own, so only a near miss of one of ours is an error.
+_KEYS = ("train", "val", "valid", "validation", "test", "path", "roots", "images", "names", "nc")
+
+
+class Description:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.values = read_yaml(path)
+        for key in sorted(self.values.keys() - set(_KEYS) - {"name"}):
+            for nearest in difflib.get_close_matches(key.lower(), _KEYS, 1, 0.75):
+                raise InputError(f"{path}: unknown key {key!r}; did you mean {nearest!r}?")
+
+    def _texts(self, key: str) -> list[str]:
+        value = self.values.get(key)
+        entries = (
+            value
+            if isinstance(value, list)
+            else []
+            if value in (None, "", "null", "~")
+            else [value]
+        )
+        if not all(isinstance(entry, str) for entry in entries):
+            raise InputError(f"{self.path}: {key} must be a path or a list of paths")
+        return [os.path.expanduser(entry.replace("\\", "/")) for entry in entries]
+
+    def paths(self, key: str) -> list[Path]:
+        return [
+            self._resolve(Path(*self._texts("path")[:1], entry), key) for entry in self._texts(key)
+        ]
+
+    def _resolve(self, written: Path, key: str) -> Path:
+        """As written, or else by its last parts beside the YAML, since exports carry stale paths."""
+        here = self.path.absolute().parent
+        parts = [part for part in written.parts[written.is_absolute() :] if part != ".."]
+        # A bare `images` could be any split's.
+        shortest = 2 if len(parts) > 1 and written.name.lower() in IMAGE_FOLDERS else 1
+        near = [here.joinpath(*parts[-length:]) for length in range(len(parts), shortest - 1, -1)]
+        # Roboflow's `../train/images` means the folder beside the YAML, even if one is above it.
+        roboflow = (
+            written.parts[:1] == ("..",) and len(written.parts) == 3 and written.name == "images"
+        )
+        for place in [*near, here / written] if roboflow else [here / written, *near]:
+            if os.path.exists(place):
+                return place
+        raise InputError(f"{self.path}: {key}: there is nothing at {here / written}")
+
+    def names(self) -> tuple[str, ...] | None:
+        names = self.values.get("names")
+        if names is None:
+            return None
+        if isinstance(names, dict):
+            if set(names) != set(map(str, range(len(names)))):
+                raise InputError(
+                    f"{self.path}: the keys of names must be the numbers 0 to {len(names) - 1}"
+                )
+            names = [names[str(index)] for index in range(len(names))]
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise InputError(
+                f"{self.path}: names must be a list, or a mapping from numbers to names"
+            )
+        if self.values.get("nc", str(len(names))) != str(len(names)):
+            raise InputError(
+                f"{self.path}: nc is {self.values['nc']}, but there are {len(names)} names"
+            )
+        return checked_names([name.strip() for name in names], self.path)

@@ -1,0 +1,58 @@
+"""Lists with an image on each line, and after it any `xmin,ymin,xmax,ymax,class` groups."""
+
+import os
+import re
+from itertools import chain
+from pathlib import Path, PurePosixPath
+
+from yolo_ghost import limits
+from yolo_ghost.data.samples import Box, Reading, Sample
+from yolo_ghost.media.images import IMAGE_SUFFIXES
+from yolo_ghost.text import read_lines, read_text
+
+_PATH_END = re.compile(
+    "(?:" + "|".join(map(re.escape, IMAGE_SUFFIXES)) + r")(?=\s|$)", re.IGNORECASE
+)
+
+
+def _locate(name: str, listing: Path) -> Path | None:
+    """A list that was written elsewhere still finds the images that were moved with it."""
+    written = PurePosixPath(name.replace("\\", "/"))
+    parts = written.parts[written.is_absolute() :]
+    near = (listing.parent.joinpath(*parts[skipped:]) for skipped in range(len(parts)))
+    places = chain([listing.parent / written, Path(written)], near)
+    return next((place for place in places if os.path.isfile(place)), None)
+
+
+def read_listing(listing: Path, reading: Reading) -> list[Sample]:
+    samples = []
+    for number, line in read_lines(listing, limits.LARGE_TEXT_BYTES):
+        end = max((match.end() for match in _PATH_END.finditer(line)), default=len(line.split()[0]))
+        if (image := _locate(line[:end], listing)) is None:
+            reading.fail(
+                listing,
+                f"line {number}: no image {line[:end][:300]!r} in {listing.parent} or the working directory",
+                "fatal",
+            )
+            continue
+        sample = Sample(str(image), str(listing), [])
+        for group in re.sub(r",\s+", ",", line[end:]).split():
+            try:
+                x1, y1, x2, y2, index = map(float, group.split(","))
+            except ValueError:
+                reading.drop(listing, number, f"{group[:60]!r} is not xmin,ymin,xmax,ymax,class")
+                continue
+            if (name := reading.class_name(index, listing, number)) is not None:
+                sample.boxes.append(Box(name, x1, y1, x2, y2, number))
+        samples.append(sample)
+    return samples
+
+
+def has_boxes(listing: Path) -> bool:
+    """Tells annotation lines from a plain list of images."""
+    return (
+        re.search(
+            r"\s-?[\d.]{1,20}(,\s?-?[\d.]{1,20}){4}", read_text(listing, limits.LARGE_TEXT_BYTES)
+        )
+        is not None
+    )

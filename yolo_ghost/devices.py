@@ -1,0 +1,59 @@
+"""Choosing a torch device, and laying a network out in the way that is fastest on it."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import nn
+
+from yolo_ghost.errors import InputError
+from yolo_ghost.spec import Architecture
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    assert name is not None
+    try:
+        device = torch.device(f"cuda:{name}" if name.isdigit() else name)
+    except RuntimeError:
+        raise InputError(f"device {name!r} is unknown; use cpu, cuda, cuda:N or mps") from None
+    present = {
+        "cpu": 1,
+        "cuda": torch.cuda.device_count(),
+        "mps": torch.backends.mps.is_available(),
+    }
+    if (device.index or 0) >= present.get(device.type, 0):
+        raise InputError(f"device {name!r} is not available on this machine")
+    return device
+
+
+def suits_kernels(shape: Architecture, device: torch.device) -> bool:
+    """G-GhostNet's dense and grouped convolutions are fast in torch already."""
+    return device.type == "cpu" and shape.backbone == "ghostnet"
+
+
+def lay_out(network: nn.Module, device: torch.device, kernels: bool) -> None:
+    if kernels:
+        from yolo_ghost.kernels.layers import use_kernels
+
+        use_kernels(network)
+    else:
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def mixed_precision(device: torch.device) -> torch.dtype | None:
+    """The reduced type that the hardware computes in natively, if it has one."""
+    if device.type == "cuda":
+        return (
+            torch.bfloat16
+            if torch.cuda.is_bf16_supported(including_emulation=False)
+            else torch.float16
+        )
+    return (
+        torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else None
+    )
+
+
+def autocast(device: torch.device, precision: torch.dtype | None) -> AbstractContextManager[Any]:
+    return torch.autocast(device.type, precision, enabled=precision is not None)

@@ -1,0 +1,150 @@
+"""Scoring a model, or a file of detections, on a split of a data set."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from yolo_ghost.data.dataset import Dataset, open_dataset
+from yolo_ghost.data.samples import SPLITS, split_named
+from yolo_ghost.detector import Detector
+from yolo_ghost.errors import InputError, suggest
+from yolo_ghost.media.frames import Still
+from yolo_ghost.metrics import voc
+from yolo_ghost.metrics.coco import coco_scores
+from yolo_ghost.names import match_names
+from yolo_ghost.postprocess import Selection
+from yolo_ghost.progress import counted
+from yolo_ghost.results import ClassScore, Evaluation
+from yolo_ghost.storage import PathLike
+from yolo_ghost.structures import Detections, Record
+
+log = logging.getLogger(__name__)
+
+FOR_SCORING = Selection(conf=0.001, iou=0.6, multi_label=True)
+
+
+def open_split(
+    data: PathLike, classes: PathLike | None, split: str | None, needs_images: bool = True
+) -> tuple[Dataset, str, list[Record]]:
+    """By default val, or else test, or else the part of train that training sets aside."""
+    name = split and split_named(split)
+    if split and not name:
+        raise InputError(f"split {split!r} is unknown; {suggest(split, (*SPLITS, 'trainval'))}")
+    both = split is not None and split.lower().startswith("trainval")
+
+    def choose(present: Collection[str]) -> list[str]:
+        order = {None: ("val", "test", "train"), "val": ("val", "train")}.get(name, (name or "",))
+        found = [
+            candidate for candidate in (("train", "val") if both else order) if candidate in present
+        ]
+        if not found:
+            raise InputError(f"{data}: has no {split} split, only {' and '.join(present)}")
+        return found if both else found[:1]
+
+    dataset = open_dataset(data, classes, choose, needs_images)
+    dataset.report()
+    # A single file of labels, or the labels of given detections, are scored whole.
+    whole_by_default = not needs_images or dataset.path.suffix.lower() in (".json", ".txt")
+    if list(dataset.splits) == ["train"] and (
+        name == "val" or (name is None and not whole_by_default)
+    ):
+        log.warning(
+            "%s has no val split, so the part that training sets aside is scored; --split train scores all of it.",
+            data,
+        )
+        return dataset, "val (held out)", dataset.train_and_val()[1]
+    return (
+        dataset,
+        "+".join(dataset.splits),
+        [record for records in dataset.splits.values() for record in records],
+    )
+
+
+def detect_records(
+    detector: Detector, dataset: Dataset, records: Sequence[Record], selection: Selection
+) -> tuple[list[Record], list[Detections]]:
+    """The records whose images could be read, and their detections in the data set's classes."""
+    labels = np.array(match_names(detector.names, dataset.names))
+    if (labels < 0).all():
+        raise InputError(
+            f"{dataset.path}: none of its classes ({', '.join(dataset.names[:5])}) is one of the model's ({', '.join(detector.names[:5])})"
+        )
+    if (labels < 0).any():
+        selection = selection.model_copy(
+            update={"only": tuple(np.flatnonzero(labels >= 0).tolist())}
+        )
+    outcomes = detector.detect_frames(
+        (Still(record.path) for record in records), selection, lambda _, outcome: outcome
+    )
+    read, found = [], []
+    for record, outcome in zip(records, counted(outcomes, "images", len(records)), strict=True):
+        if isinstance(outcome, InputError):
+            log.warning("%s; left out", outcome)
+        else:
+            read.append(record)
+            found.append(replace(outcome[0], labels=labels[outcome[0].labels], names=dataset.names))
+    return read, found
+
+
+def unmatched_classes(detector: Detector, dataset: Dataset) -> dict[str, list[str]]:
+    matches = match_names(detector.names, dataset.names)
+    return {
+        "only_in_model": [
+            name for name, match in zip(detector.names, matches, strict=True) if match < 0
+        ],
+        "only_in_data": [name for label, name in enumerate(dataset.names) if label not in matches],
+    }
+
+
+@dataclass(frozen=True)
+class Scored:
+    """An evaluation, with what its pictures are made from."""
+
+    result: Evaluation
+    records: Sequence[Record]
+    found: Sequence[Detections]
+    curves: dict[int, voc.Curve]
+
+
+def score(
+    records: Sequence[Record],
+    found: Sequence[Detections],
+    dataset: Dataset,
+    settings: dict[str, Any],
+    skipped: int = 0,
+) -> Scored:
+    """A class that the model lacks scores 0. One without objects is left out of every mean."""
+    if not any(record.annotations.counted.any() for record in records):
+        raise InputError(f"{dataset.path}: there are no objects to score in this split")
+    coco = coco_scores(records, found, len(dataset.names))
+    curves = voc.curves([record.annotations for record in records], found)
+    conf, f1 = voc.best_f1(list(curves.values()))
+    per_class = {
+        dataset.names[label]: ClassScore(
+            curve.objects,
+            *coco.per_class[label],
+            curve.all_point,
+            curve.eleven_point,
+            float(curve.at(conf)[0]),
+            float(curve.at(conf)[1]),
+        )
+        for label, curve in curves.items()
+    }
+    all_point, eleven_point = np.mean(
+        [(row.all_point, row.eleven_point) for row in per_class.values()], 0
+    ).tolist()
+    result = Evaluation(
+        len(records),
+        coco.stats,
+        all_point,
+        eleven_point,
+        per_class,
+        conf,
+        f1,
+        settings,
+        dataset.skipped + skipped,
+    )
+    return Scored(result, records, found, curves)

@@ -1,0 +1,188 @@
+"""The kernels as torch operations with gradients."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from yolo_ghost.kernels import channel, norm, pointwise
+from yolo_ghost.kernels.depthwise import geometry
+from yolo_ghost.models.layers import ConvUnit
+
+BOUNDS = {
+    None: (-channel.UNBOUNDED, channel.UNBOUNDED),
+    "relu": (np.float32(0), channel.UNBOUNDED),
+    "relu6": (np.float32(0), np.float32(6)),
+}
+
+
+def _rows(x: Tensor) -> Any:
+    """A row for each channel. It copies only a tensor that is not yet in the kernels' layout."""
+    return np.ascontiguousarray(x.detach().numpy().swapaxes(0, 1)).reshape(x.shape[1], -1)
+
+
+def _empty(images: int, channels: int, height: int, width: int) -> Tensor:
+    area = height * width
+    return torch.empty_strided((images, channels, height, width), (area, images * area, width, 1))
+
+
+def _multiply(matrix: Any, rows: Any, like: Tensor) -> Tensor:
+    out = _empty(like.shape[0], len(matrix), *like.shape[2:])
+    pointwise.multiply(np.ascontiguousarray(matrix), rows, _rows(out), torch.get_num_threads())
+    return out
+
+
+class Pointwise(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
+        rows = _rows(x)
+        context.save_for_backward(torch.from_numpy(rows), weight)
+        return _multiply(weight.detach().flatten(1).numpy(), rows, x)
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor]:
+        inputs, weight = (saved.detach().numpy() for saved in context.saved_tensors)
+        gradient = _rows(upstream)
+        widens = len(gradient) >= len(inputs)
+        left, right = (gradient, inputs) if widens else (inputs, gradient)
+        shares = np.zeros((torch.get_num_threads(), len(left), len(right)), np.float32)
+        pointwise.correlate(left, right, shares)
+        dweight = np.ascontiguousarray(shares.sum(0) if widens else shares.sum(0).T)
+        dx = None
+        if context.needs_input_grad[0]:
+            dx = _multiply(weight.reshape(len(weight), -1).T, gradient, upstream)
+        return dx, torch.from_numpy(dweight.reshape(weight.shape))
+
+
+def _step(unit: ConvUnit | None, count: int) -> channel.Step:
+    if unit is None:
+        return channel.Step(np.empty((0, norm.STATE_SIZE), np.float32), 0.0, *BOUNDS[None], False)
+    states = np.empty((unit.conv.out_channels, norm.STATE_SIZE), np.float32)
+    if (layer := unit.norm) is None:
+        states[:, : norm.VARIANCE + 1] = 1, 0, 0, 1
+        states[:, norm.BIAS] = _affine_parameters(unit)[1].detach().numpy()
+        return channel.Step(states, 0.0, *BOUNDS[unit.activation], False)
+    sources: Any = layer.weight, layer.bias, layer.running_mean, layer.running_var
+    for column, source in enumerate(sources):
+        states[:, column] = source.detach().numpy()
+    return channel.Step(states, layer.eps, *BOUNDS[unit.activation], layer.training and count > 1)
+
+
+def _affine_parameters(unit: ConvUnit | None) -> tuple[Any, Any]:
+    if unit is None:
+        return None, None
+    return (None, unit.conv.bias) if unit.norm is None else (unit.norm.weight, unit.norm.bias)
+
+
+def _track_statistics(unit: ConvUnit | None, step: channel.Step, count: int) -> None:
+    if unit is not None and step.batch_statistics:
+        layer: Any = unit.norm
+        mean, variance = layer.running_mean.numpy(), layer.running_var.numpy()
+        mean += layer.momentum * (step.states[:, norm.MEAN] - mean)
+        variance += layer.momentum * (
+            step.states[:, norm.VARIANCE] * (count / (count - 1)) - variance
+        )
+
+
+class _Channelwise(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any,
+        x: Tensor,
+        lead: ConvUnit | None,
+        tail: ConvUnit | None,
+        weight: Tensor | None,
+        *affine: Tensor | None,
+    ) -> Tensor:
+        images, channels, height, width = x.shape
+        size, stride = (tail.conv.kernel_size[0], tail.conv.stride[0]) if tail else (1, 1)
+        shape = tuple(geometry(size, stride, height, width))
+        out = _empty(
+            images,
+            channels * (2 if lead and tail else 1),
+            -(-height // stride),
+            -(-width // stride),
+        )
+        count = out.numel() // out.shape[1]
+        rows, steps = _rows(x), (_step(lead, count), _step(tail, count))
+        taps = (
+            np.empty((0, 1), np.float32) if weight is None else weight.detach().flatten(1).numpy()
+        )
+        channel.forward(
+            rows, tuple(steps[0]), taps, tuple(steps[1]), shape, _rows(out), torch.get_num_threads()
+        )
+        _track_statistics(lead, steps[0], count)
+        _track_statistics(tail, steps[1], count)
+        context.save_for_backward(torch.from_numpy(rows))
+        context.rest = x.shape, steps, taps, shape, size
+        return out
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        input_shape, (lead, tail), taps, shape, size = context.rest
+        rows = context.saved_tensors[0].numpy()
+        dx, dtaps = _empty(*input_shape), np.empty_like(taps)
+        channel.backward(
+            rows,
+            tuple(lead),
+            taps,
+            tuple(tail),
+            shape,
+            _rows(upstream),
+            _rows(dx),
+            dtaps,
+            torch.get_num_threads(),
+        )
+        columns = norm.GAIN_GRADIENT, norm.BIAS_GRADIENT
+        arrays = [dtaps.reshape(-1, 1, size, size)]
+        arrays += [step.states[:, column].copy() for step in (lead, tail) for column in columns]
+        wanted = zip(arrays, context.needs_input_grad[3:], strict=True)
+        return (
+            dx,
+            None,
+            None,
+            *(torch.from_numpy(array) if needed else None for array, needed in wanted),
+        )
+
+
+def channelwise(x: Tensor, lead: ConvUnit | None, tail: ConvUnit | None) -> Tensor:
+    """Finish `lead`, whose convolution gave x, and run the depthwise unit `tail` on that."""
+    weight = tail.conv.weight if tail else None
+    return _Channelwise.apply(
+        x, lead, tail, weight, *_affine_parameters(lead), *_affine_parameters(tail)
+    )
+
+
+class Excite(torch.autograd.Function):
+    """x times a gate made from its means. Both gradients of x are written in one pass."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, gating: Any, *parameters: Tensor) -> Tensor:
+        means = x.mean((2, 3)).requires_grad_()
+        with torch.enable_grad():
+            gate = gating(means)
+        context.save_for_backward(x)
+        context.rest = means, gate, parameters
+        return torch.mul(x, gate[..., None, None], out=_empty(*x.shape))
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        (x,), (means, gate, parameters) = context.saved_tensors, context.rest
+        images, channels, height, width = x.shape
+        dgate = torch.empty(channels, images)
+        planes = (_rows(tensor).reshape(channels * images, -1) for tensor in (x, upstream))
+        pointwise.row_dots(*planes, dgate.numpy().reshape(-1))
+        dmeans, *dparameters = torch.autograd.grad(gate, (means, *parameters), dgate.T)
+        dx = _empty(*x.shape)
+        factors, terms = (
+            np.ascontiguousarray(t.detach().numpy().T).ravel()
+            for t in (gate, dmeans / (height * width))
+        )
+        pointwise.scale_rows(
+            _rows(upstream).reshape(len(terms), -1),
+            factors,
+            terms,
+            _rows(dx).reshape(len(terms), -1),
+        )
+        return dx, None, *dparameters

@@ -1,0 +1,13 @@
+"""Sizes past which input is refused. docs/limits.md explains each."""
+
+IMAGE_PIXELS = 250_000_000
+INPUT_SIDE = 4096
+CLASSES = 10_000
+PARAMETERS = 500_000_000
+SMALL_TEXT_BYTES = 16 * 2**20
+LARGE_TEXT_BYTES = 2 * 2**30
+YAML_BYTES = 2**20
+YAML_NODES = 100_000
+NESTING = 64
+CANDIDATES = 3000
+MODEL_BYTES = 2 * 2**30

@@ -1,0 +1,1 @@
+"""Images, video, and the sources that users name."""

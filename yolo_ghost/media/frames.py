@@ -1,0 +1,38 @@
+"""One image or video frame, whose pixels are made only when, and as large as, they are needed."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from PIL import Image
+
+from yolo_ghost.errors import InputError
+from yolo_ghost.media.images import Picture, read_image
+from yolo_ghost.media.pixels import from_array, from_pillow
+
+
+class Frame(Protocol):
+    def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> Picture:
+        """At full size, or at any size that still fits in (or `fill`s) the one needed."""
+
+
+@dataclass(frozen=True)
+class Still:
+    """A path, a PIL image or an array."""
+
+    image: Any
+
+    def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> Picture:
+        if isinstance(self.image, np.ndarray):
+            return Picture.of(from_array(self.image))
+        if isinstance(self.image, Image.Image):
+            try:
+                return Picture.of(from_pillow(self.image))
+            except OSError as error:
+                raise InputError(f"the PIL image cannot be read: {error}") from None
+        if not isinstance(self.image, str | os.PathLike):
+            raise InputError(
+                f"expected a path, a PIL image or an RGB array, not {type(self.image).__name__}"
+            )
+        return read_image(self.image, needed, fill)

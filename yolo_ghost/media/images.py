@@ -1,0 +1,153 @@
+"""Reading and writing image files. The bytes decide the format, never the name."""
+
+import io
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
+
+from yolo_ghost.errors import InputError
+from yolo_ghost.media.pixels import (
+    Pixels,
+    from_array,
+    from_pillow,
+    orientation,
+    refuse_huge,
+    upright,
+)
+from yolo_ghost.storage import PathLike
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm"}
+)
+_FORMATS = ("PNG", "WEBP", "BMP", "TIFF", "AVIF", "PPM", "GIF")
+_JPEG_START = b"\xff\xd8\xff"
+_WHOLE_FILE_ENDS = (b"\xff\xd9", b"IEND\xaeB`\x82")
+_REDUCED = {
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    1: 0,
+}
+
+
+class Picture(NamedTuple):
+    """Upright pixels, which may be fewer than the original's width and height."""
+
+    pixels: Pixels
+    width: int
+    height: int
+
+    @classmethod
+    def of(cls, pixels: Pixels) -> "Picture":
+        return cls(pixels, pixels.shape[1], pixels.shape[0])
+
+
+def is_image_name(name: str) -> bool:
+    """Hidden files are not images: macOS leaves a `._name.jpg` beside each photo."""
+    return not name.startswith(".") and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Every image at any depth, in a stable order."""
+    return [path for path in walk(folder) if is_image_name(path.name)]
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Files that are not hidden. Links to folders are followed, unless they lead in a circle."""
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        visible = (name for name in folders if not name.startswith((".", "__MACOSX")))
+        above = {path.resolve() for path in (here, *here.parents)} if folders else ()
+        folders[:] = sorted(name for name in visible if (here / name).resolve() not in above)
+        yield from (here / name for name in sorted(files) if not name.startswith("."))
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[tuple[Image.Image, IO[bytes]]]:
+    try:
+        with open(path, "rb") as file:
+            first = file.read(3)
+            if not first:
+                raise InputError(f"{path}: the file is empty")
+            file.seek(0)
+            # Opened directly, a JPEG is held to our limit and not to Pillow's lower one.
+            image = (
+                JpegImagePlugin.JpegImageFile(file)
+                if first == _JPEG_START
+                else Image.open(file, formats=_FORMATS)
+            )
+            refuse_huge(*image.size, path)
+            yield image, file
+    except UnidentifiedImageError:
+        raise InputError(f"{path}: not an image in a format that can be read") from None
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        EOFError,
+        struct.error,
+        cv2.error,
+        Image.DecompressionBombError,
+    ) as error:
+        cause = getattr(error, "strerror", None) or f"cannot be read as an image: {error}"
+        raise InputError(f"{path}: {cause}") from None
+
+
+def _upright_size(image: Image.Image, turn: int) -> tuple[int, int]:
+    return (image.height, image.width) if turn >= 5 else image.size
+
+
+def read_header(path: PathLike) -> tuple[int, int, int]:
+    """The upright width and height, and the EXIF orientation.
+
+    Only a file that does not end as it should is decoded, to tell whether it is whole.
+    """
+    with _opened(path) as (image, file):
+        turn = orientation(image)
+        file.seek(-8, io.SEEK_END)
+        if file.read().endswith(_WHOLE_FILE_ENDS):
+            return *_upright_size(image, turn), turn
+    return *read_image(path, (1, 1))[1:], turn
+
+
+def read_image(
+    path: PathLike, needed: tuple[int, int] | None = None, fill: bool = False
+) -> Picture:
+    """With `needed`, a JPEG is decoded no larger than it takes to fit in (or `fill`) that size."""
+    with _opened(path) as (image, file):
+        turn = orientation(image)
+        if image.format == "JPEG" and image.mode in ("RGB", "L"):
+            width, height = _upright_size(image, turn)
+            spare = (min if fill else max)(width / needed[0], height / needed[1]) if needed else 1
+            reduction = next(factor for factor in _REDUCED if factor <= max(spare, 1))
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
+            return Picture(upright(_decode(file, flags), turn), width, height)
+        if (
+            image.mode in ("RGB", "RGBA")
+            and ";16" in str(getattr(image, "tile", "")[:1])
+            and image.format != "BMP"
+        ):
+            # Pillow would keep only the high byte of 16-bit colour.
+            deep = _decode(file, cv2.IMREAD_UNCHANGED)
+            pixels = from_array(deep[..., [2, 1, 0, 3][: deep.shape[2]]])
+            return Picture.of(upright(pixels, turn if image.format == "PNG" else 1))
+        return Picture.of(from_pillow(image))
+
+
+def _decode(file: IO[bytes], flags: int) -> Any:
+    file.seek(0)
+    pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)
+    if pixels is None:
+        raise ValueError("it is truncated or damaged")
+    return pixels
+
+
+def encode_image(pixels: Pixels, suffix: str) -> bytes:
+    return cv2.imencode(suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()

@@ -1,0 +1,1 @@
+"""Scores of detections against the truth. Both use the same class indices."""

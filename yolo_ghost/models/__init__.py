@@ -1,0 +1,1 @@
+"""The networks, each defined once for training, prediction and export."""

@@ -1,0 +1,75 @@
+"""How an image sits in the network's input, and the way back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from yolo_ghost.boxes import Floats, clip
+from yolo_ghost.media.pixels import Pixels
+from yolo_ghost.spec import STRIDES, ModelSpec
+
+PADDING = 114
+
+
+def resize(pixels: Any, width: int, height: int) -> Pixels:
+    """Bilinear, after halving as often as it takes not to skip pixels."""
+    while pixels.shape[1] >= 2 * width and pixels.shape[0] >= 2 * height:
+        rows, columns = pixels.shape[0] // 2, pixels.shape[1] // 2
+        # Exactly half is the fast case, so an odd last row or column is left out when it is
+        # too thin to matter.
+        even = pixels[: 2 * rows, : 2 * columns] if min(rows, columns) >= 256 else pixels
+        pixels = cv2.resize(even, (columns, rows), interpolation=cv2.INTER_LINEAR)
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Each is a width and height, or a left and top, in pixels."""
+
+    original: tuple[int, int]
+    resized: tuple[int, int]
+    corner: tuple[int, int]
+    canvas: tuple[int, int]
+
+    @classmethod
+    def of(cls, width: int, height: int, spec: ModelSpec) -> "Placement":
+        """A letterboxed image is padded only up to the next multiple of the stride."""
+        if spec.resize == "stretch":
+            return cls((width, height), spec.size, (0, 0), spec.size)
+        scale = min(spec.size[0] / width, spec.size[1] / height)
+        inner_width, inner_height = max(1, round(width * scale)), max(1, round(height * scale))
+        pad_width, pad_height = -inner_width % STRIDES[-1], -inner_height % STRIDES[-1]
+        canvas = inner_width + pad_width, inner_height + pad_height
+        return cls(
+            (width, height), (inner_width, inner_height), (pad_width // 2, pad_height // 2), canvas
+        )
+
+    def place(self, pixels: Pixels) -> Pixels:
+        """`pixels` show the whole original, at any resolution."""
+        inner: Any = resize(pixels, *self.resized)
+        if self.resized == self.canvas:
+            return inner
+        left, top = self.corner
+        right, bottom = (
+            self.canvas[0] - self.resized[0] - left,
+            self.canvas[1] - self.resized[1] - top,
+        )
+        inner = cv2.copyMakeBorder(
+            inner, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(PADDING,) * 3
+        )
+        return inner
+
+    def to_canvas(self, xyxy: Floats) -> Floats:
+        return xyxy * self._scale() + np.array(self.corner * 2, np.float32)
+
+    def to_original(self, xyxy: Floats) -> Floats:
+        return clip((xyxy - np.array(self.corner * 2, np.float32)) / self._scale(), *self.original)
+
+    def _scale(self) -> Floats:
+        return np.array(
+            [self.resized[0] / self.original[0], self.resized[1] / self.original[1]] * 2, np.float32
+        )

@@ -1,0 +1,26 @@
+"""Progress bars, on standard error and only where a person is watching."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+def _hidden() -> bool | None:
+    """None leaves it to tqdm, which hides the bar when standard error is not a terminal."""
+    return None if logging.getLogger("yolo_ghost").isEnabledFor(logging.INFO) else True
+
+
+def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+    return tqdm(items, what, total, leave=False, delay=1, disable=_hidden())
+
+
+def progress_bar(start: float) -> Any:
+    """A bar that runs from 0 to 1."""
+    layout = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining} {desc}"
+    return tqdm(
+        total=1.0, initial=start, bar_format=layout, leave=False, smoothing=0.02, disable=_hidden()
+    )

@@ -1,0 +1,25 @@
+"""What every runtime offers."""
+
+from typing import Protocol
+
+from yolo_ghost.boxes import Floats
+from yolo_ghost.media.pixels import Pixels
+from yolo_ghost.spec import ModelSpec
+from yolo_ghost.structures import Candidates
+
+
+class Runtime(Protocol):
+    name: str
+    spec: ModelSpec
+    # For many images: how many threads should call at once, each with how many images.
+    lanes: int
+    batch: int
+
+    def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
+        """The images have one size. `side_by_side` says that other calls share the cores."""
+
+
+def unbatched(boxes: Floats, objectness: Floats, classes: Floats) -> list[Candidates]:
+    return [
+        Candidates(b, o.reshape(-1), c) for b, o, c in zip(boxes, objectness, classes, strict=True)
+    ]

@@ -1,0 +1,32 @@
+"""A model as ONNX, whichever file it came from. A safetensors file is converted once."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from yolo_ghost import limits
+from yolo_ghost.cache import cached, digest, source_digest
+from yolo_ghost.errors import import_extra
+from yolo_ghost.text import read_bytes
+
+
+class Graph(NamedTuple):
+    path: Path
+    # Names the content, for the cache.
+    key: str
+    # ONNX, or the XML and weights of OpenVINO's own format.
+    load: Callable[[], tuple[bytes, ...]]
+
+
+def open_graph(path: Path) -> Graph:
+    files = [path, path.with_suffix(".bin")] if path.suffix == ".xml" else [path]
+    content = tuple(read_bytes(file, limits.MODEL_BYTES) for file in files)
+    if path.suffix in (".onnx", ".xml"):
+        return Graph(path, digest(*content), lambda: content)
+    key = digest(*content, source_digest("conversion", "models"))
+
+    def convert() -> bytes:
+        network = import_extra("yolo_ghost.weights.file").load_network(path)
+        return import_extra("yolo_ghost.conversion.to_onnx").to_onnx(network)
+
+    return Graph(path, key, lambda: (cached(f"{key}.onnx", convert),))

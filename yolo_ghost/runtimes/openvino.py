@@ -1,0 +1,95 @@
+"""OpenVINO on the CPU: the default."""
+
+import io
+import threading
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from yolo_ghost.cache import cached, digest
+from yolo_ghost.concurrency import usable_cores
+from yolo_ghost.errors import InputError
+from yolo_ghost.media.pixels import Pixels
+from yolo_ghost.privacy import import_quietly
+from yolo_ghost.runtimes.base import unbatched
+from yolo_ghost.runtimes.graph import Graph
+from yolo_ghost.spec import METADATA_KEY, ModelSpec, parse_spec
+from yolo_ghost.structures import Candidates
+
+openvino = import_quietly("openvino")
+
+
+def read_model(core: Any, graph: Graph) -> Any:
+    try:
+        return core.read_model(*graph.load())
+    except RuntimeError as error:
+        raise InputError(
+            f"{graph.path}: OpenVINO cannot read it: {str(error).strip().splitlines()[-1]}"
+        ) from None
+
+
+class OpenVinoRuntime:
+    name = "openvino"
+    batch = 1
+
+    def __init__(self, graph: Graph) -> None:
+        self.lanes = usable_cores()
+        self._graph = graph
+        self._core = openvino.Core()
+        self._key = digest(
+            graph.key,
+            openvino.__version__,
+            self._core.get_property("CPU", "FULL_DEVICE_NAME"),
+            str(self.lanes),
+        )
+        self._compiled: dict[tuple[Any, ...], Any] = {}
+        self._idle: dict[tuple[Any, ...], list[Any]] = {}
+        self._lock = threading.Lock()
+        self.spec = parse_spec(
+            ModelSpec, cached(f"{graph.key}.spec", self._read_spec).decode(), graph.path
+        )
+
+    @cached_property
+    def _model(self) -> Any:
+        return read_model(self._core, self._graph)
+
+    def _read_spec(self) -> bytes:
+        place = ["framework", METADATA_KEY]
+        return (
+            self._model.get_rt_info(place).astype(str).encode()
+            if self._model.has_rt_info(place)
+            else b""
+        )
+
+    def _compile(self, height: int, width: int, side_by_side: bool) -> Any:
+        settings = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+        if side_by_side:
+            settings |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self.lanes}
+        fresh = []
+
+        def compile_model() -> bytes:
+            model = self._model.clone()
+            model.reshape([1, height, width, 3])
+            fresh.append(self._core.compile_model(model, "CPU", settings))
+            return fresh[0].export_model().getvalue()
+
+        blob = cached(f"{self._key}-{height}-{width}-{side_by_side}.blob", compile_model)
+        return fresh[0] if fresh else self._core.import_model(io.BytesIO(blob), "CPU", settings)
+
+    def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
+        kind = *images[0].shape[:2], side_by_side
+        with self._lock:
+            if kind not in self._compiled:
+                self._compiled[kind], self._idle[kind] = self._compile(*kind), []
+            request = (
+                self._idle[kind].pop()
+                if self._idle[kind]
+                else self._compiled[kind].create_infer_request()
+            )
+        outputs = [
+            request.infer([np.ascontiguousarray(image[None])], share_inputs=True).to_tuple()
+            for image in images
+        ]
+        self._idle[kind].append(request)
+        return [unbatched(*output)[0] for output in outputs]

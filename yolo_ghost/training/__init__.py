@@ -1,0 +1,1 @@
+"""Training a detector, and distilling a backbone."""

@@ -1,0 +1,160 @@
+"""The training loop: steps, validation and checkpoints."""
+
+import itertools
+import logging
+import time
+
+import torch
+
+from yolo_ghost.detector import Detector
+from yolo_ghost.evaluation import FOR_SCORING
+from yolo_ghost.metrics.coco import coco_scores
+from yolo_ghost.progress import progress_bar
+from yolo_ghost.runtimes.torch import TorchRuntime
+from yolo_ghost.structures import Record
+from yolo_ghost.training.batches import Batches, BatchKey
+from yolo_ghost.training.learner import Learner
+from yolo_ghost.training.run_folder import Epoch, Progress, RunFolder
+from yolo_ghost.training.schedule import Schedule
+from yolo_ghost.weights.file import write_weights
+
+log = logging.getLogger(__name__)
+
+# Validation waits until this many times its images have been trained on: a twentieth of the time.
+TRAINED_PER_VALIDATED = 8
+CHECKPOINT_SECONDS = 120
+# For the last checkpoint and the plots; and for an image, until validation has been timed.
+CLOSING_SECONDS = 4.0
+VALIDATION_SECONDS = 0.04
+
+
+class Loop:
+    def __init__(
+        self,
+        learner: Learner,
+        batches: Batches,
+        val: list[Record],
+        folder: RunFolder,
+        progress: Progress,
+        deadline: float | None,
+    ) -> None:
+        self.learner, self.batches, self.val = learner, batches, val
+        self.folder, self.progress, self.team = folder, progress, learner.team
+        self.schedule = Schedule(progress.steps, deadline, progress.step, progress.share_done)
+        self.schedule.reserve = CLOSING_SECONDS + VALIDATION_SECONDS * len(val) / self.team.size
+        self._losses = torch.zeros(3, device=self.team.device)
+        self._clock = self._saved_at = time.monotonic()
+
+    def run(self, workers: int) -> None:
+        schedule, recipe = self.schedule, self.learner.recipe
+        if schedule.done:
+            return
+        self._save()
+        keys = (BatchKey(step, schedule.expected(step)) for step in itertools.count(schedule.step))
+        loader = torch.utils.data.DataLoader(
+            self.batches,
+            None,
+            sampler=keys,
+            num_workers=workers,
+            pin_memory=self.team.device.type == "cuda",
+        )
+        images = self.batches.batch * self.team.size
+        with progress_bar(schedule.progress) as bar:
+            for pixels, targets in loader:
+                current, rate = self.progress.current, schedule.rate()
+                frozen = schedule.progress < (recipe.freeze or 0)
+                self._losses += (
+                    self.learner.step(pixels, targets, schedule.step, rate, frozen) * images
+                )
+                current.images += images
+                current.learning_rate = rate * recipe.learning_rate
+                schedule.advance()
+                schedule.progress, overdue = self.team.agree(
+                    (schedule.progress, time.monotonic() - self._saved_at > CHECKPOINT_SECONDS)
+                )
+                bar.set_description_str(f"epoch {current.epoch}", refresh=False)
+                bar.update(schedule.progress - bar.n)
+                if schedule.done or schedule.step % self.batches.steps_an_epoch == 0:
+                    self._end_epoch()
+                elif overdue:
+                    self._save()
+                if schedule.done:
+                    break
+
+    def _settle(self) -> None:
+        """Add the losses and the time since the last pause to the epoch under way."""
+        current = self.progress.current
+        box, objectness, classes = self._losses.tolist()
+        self._losses.zero_()
+        current.box_loss += box
+        current.objectness_loss += objectness
+        current.class_loss += classes
+        current.seconds += time.monotonic() - self._clock
+        self._clock = time.monotonic()
+
+    def _end_epoch(self) -> None:
+        self._settle()
+        progress, row = self.progress, self.progress.current
+        row.box_loss, row.objectness_loss, row.class_loss = (
+            total / row.images for total in (row.box_loss, row.objectness_loss, row.class_loss)
+        )
+        progress.history.append(row)
+        progress.current = Epoch(epoch=row.epoch + 1)
+        unvalidated = itertools.takewhile(
+            lambda earlier: earlier.AP is None, reversed(progress.history)
+        )
+        if not self.schedule.done and sum(earlier.images for earlier in unvalidated) < max(
+            TRAINED_PER_VALIDATED * len(self.val), 200
+        ):
+            if self.team.agree(time.monotonic() - self._saved_at > CHECKPOINT_SECONDS / 12):
+                self._save()
+            return
+        row.AP, row.AP50 = self._validate()
+        log.info(
+            "epoch %d (%.0f%%): loss %.3f, AP %.3f, AP50 %.3f, %.1f images/s",
+            row.epoch,
+            100 * self.schedule.progress,
+            row.box_loss + row.objectness_loss + row.class_loss,
+            row.AP,
+            row.AP50,
+            row.images / row.seconds,
+        )
+        # The best goes first: a run stopped between the two repeats these steps, and loses nothing.
+        if progress.best is row and self.team.leads:
+            write_weights(
+                self.folder.best, self.learner.network.spec, self.learner.average.state_dict()
+            )
+        self._save()
+
+    def _validate(self) -> tuple[float, float]:
+        started = time.monotonic()
+        self.learner.agree_on_statistics()
+        detector = Detector(TorchRuntime(self.learner.average))
+        found = self.team.collect(
+            list(
+                detector.detect_files(
+                    [record.path for record in self.team.share(self.val)], FOR_SCORING
+                )
+            )
+        )
+        stats = self.team.agree(
+            coco_scores(self.val, found, len(detector.names)).stats if self.team.leads else []
+        )
+        self._clock = time.monotonic()
+        self.schedule.reserve = CLOSING_SECONDS + 1.3 * (self._clock - started)
+        return stats[0], stats[1]
+
+    def _save(self) -> None:
+        self._settle()
+        progress, schedule = self.progress, self.schedule
+        progress.step, progress.share_done = schedule.step, schedule.progress
+        progress.seconds_left = schedule.deadline and schedule.deadline - time.monotonic()
+        if self.team.leads:
+            write_weights(
+                self.folder.last,
+                self.learner.network.spec,
+                self.learner.state(),
+                progress.model_dump_json(),
+            )
+            self.folder.write_metrics(progress.history)
+        self._clock = self._saved_at = time.monotonic()

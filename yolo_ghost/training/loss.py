@@ -1,0 +1,120 @@
+"""CIoU for boxes, an objectness that predicts the overlap, and a logistic loss for classes."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+
+from yolo_ghost.models.decode import decode_boxes
+from yolo_ghost.spec import ANCHORS_PER_LEVEL, BOX_FIELDS, STRIDES, ModelSpec
+from yolo_ghost.training.assign import nearby, simota, uncontested
+
+BOX_WEIGHT = 5.0
+EPSILON = 1e-7
+
+
+class Targets(NamedTuple):
+    """A row for each object of a batch."""
+
+    images: Tensor
+    xyxy: Tensor
+    labels: Tensor
+
+
+class Losses(NamedTuple):
+    box: Tensor
+    objectness: Tensor
+    classes: Tensor
+
+
+def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU and CIoU, in float32. torchvision's CIoU is NaN for a box of no height."""
+    (low, high), (other_low, other_high) = first.float().chunk(2, -1), second.float().chunk(2, -1)
+
+    def area(sides: Tensor) -> Tensor:
+        return sides[..., 0] * sides[..., 1]
+
+    def slant(sides: Tensor) -> Tensor:
+        return torch.atan2(sides[..., 0] + EPSILON, sides[..., 1] + EPSILON)
+
+    sides, other_sides = high - low, other_high - other_low
+    shared = area((torch.minimum(high, other_high) - torch.maximum(low, other_low)).clamp(min=0))
+    iou = shared / (area(sides) + area(other_sides) - shared + EPSILON)
+    diagonal = (torch.maximum(high, other_high) - torch.minimum(low, other_low)).square().sum(-1)
+    distance = (low + high - other_low - other_high).square().sum(-1) / 4
+    shape = 4 / math.pi**2 * (slant(sides) - slant(other_sides)).square()
+    weight = (shape / (1 - iou + shape + EPSILON)).detach()
+    return iou, iou - distance / (diagonal + EPSILON) - weight * shape
+
+
+class DetectionLoss(nn.Module):
+    anchors: Tensor
+    strides: Tensor
+
+    def __init__(self, spec: ModelSpec, dynamic: bool) -> None:
+        super().__init__()
+        self.spec = spec
+        self.dynamic = dynamic
+        self.register_buffer("anchors", torch.tensor(spec.anchors).view(len(STRIDES), -1, 2))
+        self.register_buffer("strides", torch.tensor(STRIDES, dtype=torch.float32))
+
+    def forward(self, heads: list[Tensor], targets: Targets) -> Losses:
+        """Each term is a sum over the batch, divided by the number of positives."""
+        heads = [head.unflatten(1, (ANCHORS_PER_LEVEL, -1)) for head in heads]
+        device, images = self.anchors.device, len(heads[0])
+        grids = torch.tensor([head.shape[:2:-1] for head in heads]).to(device, non_blocking=True)
+        near = nearby(
+            targets.xyxy, self.anchors, self.strides, grids, self.spec.decoding == "bounded"
+        )
+
+        image, anchor = (
+            targets.images[:, None, None],
+            torch.arange(ANCHORS_PER_LEVEL, device=device)[:, None],
+        )
+        gathered, places, slot_count = [], [], 0
+        for head, cells in zip(heads, near.cells.unbind(1), strict=True):
+            column, row = cells.unbind(-1)
+            height, width = head.shape[3:]
+            gathered.append(head[image, anchor, :, row, column])
+            places.append(
+                slot_count + ((image * ANCHORS_PER_LEVEL + anchor) * height + row) * width + column
+            )
+            slot_count += head[:, :, 0].numel()
+        raw, slots = torch.stack(gathered, 1).float(), torch.stack(places, 1).flatten(1)
+        boxes = decode_boxes(
+            raw[..., :4],
+            near.cells,
+            self.anchors[:, :, None],
+            self.strides[:, None, None, None],
+            self.spec,
+        )
+        iou, ciou = overlaps(boxes.flatten(1, 3), targets.xyxy[:, None])
+        logits = raw.flatten(1, 3)[..., 4:]
+        is_class = (targets.labels[:, None] == torch.arange(len(self.spec.names), device=device))[
+            :, None
+        ]
+
+        with torch.no_grad():
+            allowed = near.allowed.flatten(1)
+            chosen, cost = (
+                simota(iou, logits, is_class, allowed) if self.dynamic else (allowed, -iou)
+            )
+            positive = uncontested(chosen, cost, slots, slot_count).float()
+            count = positive.sum()
+            if distributed.is_initialized():
+                distributed.all_reduce(count)
+                count /= distributed.get_world_size()
+            count = count.clamp(min=images)
+
+        # Binary cross-entropy is softplus(x) - x * target, and the target is 0 nearly everywhere.
+        background = sum(functional.softplus(head[:, :, 4].float()).sum() for head in heads)
+        objectness = background - (logits[..., 0] * iou.detach() * positive).sum()
+        class_logits = logits[..., BOX_FIELDS - 4 :]
+        classes = (
+            (functional.softplus(class_logits) - class_logits * is_class).sum(-1) * positive
+        ).sum()
+        return Losses(
+            BOX_WEIGHT * ((1 - ciou) * positive).sum() / count, objectness / count, classes / count
+        )

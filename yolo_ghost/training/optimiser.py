@@ -1,0 +1,146 @@
+"""Muon for the convolutions that mix channels, and fused AdamW for everything else."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+GRADIENT_LIMIT = 10.0
+MOMENTUM = 0.9
+# Jordan et al. (2024): each round pushes every singular value towards 1.
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+ROUNDS = 5
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Set the singular values of each matrix in a batch to about 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(ROUNDS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.mT if tall else x
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum, orthogonalised, and scaled so that it takes AdamW's learning rate.
+
+    torch's own takes no convolutions, and computes in bf16, which most CPUs emulate slowly.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]]) -> None:
+        super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            self._step_group(group)
+
+    def _step_group(self, group: dict[str, Any]) -> None:
+        alike = defaultdict(list)
+        for parameter in group["params"]:
+            if parameter.grad is not None:
+                if not self.state[parameter]:
+                    self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+                alike[parameter.shape].append(parameter)
+        for shape, parameters in alike.items():
+            gradients = [parameter.grad for parameter in parameters]
+            momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+            torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+            ahead = torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM)).flatten(2)
+            updates = orthogonalise(ahead).reshape(-1, *shape).unbind()
+            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_add_(
+                parameters, updates, alpha=-group["lr"] * 0.2 * math.sqrt(max(ahead.shape[1:]))
+            )
+
+
+class Optimiser:
+    """One step from a loss, with clipping and loss scaling, and no wait for the device."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        learning_rate: float,
+        weight_decay: float,
+        muon: bool,
+        scale_loss: bool,
+        slower: tuple[nn.Module, float] | None = None,
+    ) -> None:
+        """`slower` is a part of the model, and its share of the learning rate."""
+        self.parameters = list(model.parameters())
+        shares = dict.fromkeys(slower[0].parameters(), slower[1]) if slower else {}
+        # Convolutions with a bias are heads and gates, which AdamW trains better.
+        convs = [m for m in model.modules() if isinstance(m, nn.Conv2d) and m.bias is None]
+        mixing = {conv.weight for conv in convs if muon and conv.weight.shape[1] > 3}
+
+        def groups(parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+            alike = defaultdict(list)
+            for parameter in parameters:
+                alike[
+                    learning_rate * shares.get(parameter, 1), weight_decay * (parameter.ndim > 1)
+                ].append(parameter)
+            return [
+                {"params": members, "peak": peak, "weight_decay": decay}
+                for (peak, decay), members in alike.items()
+            ]
+
+        rest = groups([parameter for parameter in self.parameters if parameter not in mixing])
+        self.parts: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(rest, betas=(MOMENTUM, 0.99), fused=True)
+        ]
+        if mixing:
+            self.parts.append(
+                Muon(groups([parameter for parameter in self.parameters if parameter in mixing]))
+            )
+        self.scaler = torch.amp.GradScaler(enabled=scale_loss)
+
+    def step(self, loss: Tensor, rate: float) -> None:
+        self.scaler.scale(loss).backward()
+        for part in self.parts:
+            self.scaler.unscale_(part)
+        self._clip([p.grad for p in self.parameters if p.grad is not None])
+        for part in self.parts:
+            for group in part.param_groups:
+                group["lr"] = group["peak"] * rate
+            part.step()
+            part.zero_grad()
+        self.scaler.update()
+
+    @staticmethod
+    def _clip(gradients: list[Tensor]) -> None:
+        """A gradient that is not finite anywhere becomes zero everywhere."""
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        flat *= (GRADIENT_LIMIT / flat.norm()).clamp(max=1)
+        pieces = flat.nan_to_num_(0, 0, 0).split([gradient.numel() for gradient in gradients])
+        torch._foreach_copy_(
+            gradients, [piece.view(g.shape) for piece, g in zip(pieces, gradients, strict=True)]
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{part}.{index}.{name}": value
+            for part, optimiser in enumerate(self.parts)
+            for index, values in optimiser.state_dict()["state"].items()
+            for name, value in values.items()
+        }
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        nested: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in self.parts]
+        for key, value in state.items():
+            part, index, name = key.split(".")
+            parameters = [
+                p for group in self.parts[int(part)].param_groups for p in group["params"]
+            ]
+            # The fused step needs each moment in its parameter's memory layout.
+            like = parameters[int(index)]
+            nested[int(part)][int(index)][name] = (
+                torch.empty_like(like).copy_(value) if value.ndim else value
+            )
+        for optimiser, values in zip(self.parts, nested, strict=True):
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": values})

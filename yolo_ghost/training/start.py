@@ -1,0 +1,143 @@
+"""The network that a run starts from: its spec, its anchors and its first weights."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from yolo_ghost.anchors import box_shapes, fit_anchors, format_anchors, measure_fit
+from yolo_ghost.config import Recipe
+from yolo_ghost.data.dataset import Dataset
+from yolo_ghost.errors import InputError
+from yolo_ghost.models.network import Network
+from yolo_ghost.names import match_names
+from yolo_ghost.spec import (
+    ANCHORS_PER_LEVEL,
+    BOX_FIELDS,
+    METADATA_KEY,
+    Architecture,
+    BackboneSpec,
+    ModelSpec,
+)
+from yolo_ghost.storage import bundled_model, shipped
+from yolo_ghost.structures import Record
+from yolo_ghost.weights.file import (
+    State,
+    build_network,
+    check_fit,
+    load_state,
+    prefixed,
+    read_metadata,
+    read_spec,
+    read_state,
+    under,
+)
+from yolo_ghost.weights.foreign import backbone_state, imagenet_file, read_checkpoint
+
+log = logging.getLogger(__name__)
+
+
+class Start(NamedTuple):
+    """Weights for a whole detector (with a `ModelSpec`), for a backbone alone, or none."""
+
+    source: str
+    spec: BackboneSpec
+    state: State
+
+    @property
+    def whole(self) -> bool:
+        return isinstance(self.spec, ModelSpec)
+
+
+def _backbone_of(shape: Architecture) -> Architecture:
+    return shape.model_copy(update={"neck": "lean", "neck_widths": (8, 8, 8)})
+
+
+def _bundled(shape: Architecture) -> Start | None:
+    """The bundled detector if it has this shape, or else a bundled backbone that has."""
+    for path in (bundled_model(), shipped("model_data") / "g_ghostnet_backbone.safetensors"):
+        if path.is_file() and _backbone_of((spec := read_spec(path)).architecture) == _backbone_of(
+            shape
+        ):
+            state = read_state(path)
+            if spec.architecture == shape:
+                return Start(str(path), spec, state)
+            return Start(
+                str(path),
+                BackboneSpec(architecture=shape),
+                prefixed("backbone", under("backbone", state)),
+            )
+    return None
+
+
+def find_start(init: str | None, shape: Architecture) -> Start:
+    if init in (None, "bundled") and (bundled := _bundled(shape)):
+        return bundled
+    if init == "bundled":
+        raise InputError("no bundled weights fit this backbone; use --init scratch, or a file")
+    if init is None or init == "scratch":
+        return Start("random weights", BackboneSpec(architecture=shape), {})
+    path = imagenet_file(shape) if init == "imagenet" else Path(init)
+    if not path.is_file():
+        raise InputError(f"--init {init}: not bundled, imagenet, scratch or a file")
+    if path.suffix == ".safetensors" and METADATA_KEY in read_metadata(path):
+        return Start(str(path), read_spec(path), read_state(path))
+    return Start(
+        str(path),
+        BackboneSpec(architecture=shape),
+        prefixed("backbone", backbone_state(read_checkpoint(path), path)),
+    )
+
+
+def starting_network(
+    start: Start, recipe: Recipe, dataset: Dataset, records: list[Record]
+) -> Network:
+    inherited = dict(start.spec) | {
+        "architecture": recipe.model,
+        "names": dataset.names,
+        "category_ids": dataset.category_ids,
+    }
+    spec = ModelSpec.model_validate(inherited).resized(recipe.size)
+    if recipe.anchors is None:
+        shapes = box_shapes(records, spec.size)
+        if (fit := measure_fit(shapes, spec.anchors)).poor:
+            spec = spec.model_copy(update={"anchors": fit_anchors(shapes)})
+            log.info(
+                "The anchors suit this data badly (mean IoU %.2f), so it gets its own: %s",
+                fit.mean_iou,
+                format_anchors(spec.anchors),
+            )
+    else:
+        spec = spec.model_copy(update={"anchors": recipe.anchors})
+    network = build_network(spec, "the recipe")
+    if isinstance(start.spec, ModelSpec):
+        load_state(network, start.state | _adapted_heads(network, start, start.spec), start.source)
+    elif start.state:
+        load_state(network.backbone, under("backbone", start.state), start.source)
+    return network
+
+
+def _adapted_heads(network: Network, start: Start, theirs: ModelSpec) -> State:
+    """Boxes, objectness and the classes that have the same name keep their rows."""
+    check_fit(
+        build_network(
+            theirs.model_copy(update={"architecture": network.spec.architecture}), start.source
+        ),
+        start.state,
+        start.source,
+    )
+    matches = match_names(network.spec.names, theirs.names)
+    pairs = [(field, field) for field in range(BOX_FIELDS)]
+    pairs += [(BOX_FIELDS + ours, BOX_FIELDS + old) for ours, old in enumerate(matches) if old >= 0]
+    new_rows, old_rows = (list(rows) for rows in zip(*pairs, strict=True))
+    heads = prefixed("heads", network.heads.state_dict())
+    for key, value in heads.items():
+        old = start.state[key].float().unflatten(0, (ANCHORS_PER_LEVEL, -1))
+        value.unflatten(0, (ANCHORS_PER_LEVEL, -1))[:, new_rows] = old[:, old_rows]
+    if network.spec.names != theirs.names:
+        log.info(
+            "The heads go from %d classes to %d; %d keep their weights by name.",
+            len(theirs.names),
+            len(matches),
+            len(pairs) - BOX_FIELDS,
+        )
+    return heads

@@ -1,0 +1,1 @@
+"""Model files: ours, ImageNet backbones, and checkpoints of the reference detector."""
