@@ -14,6 +14,15 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def limit_spinning() -> None:
+    """Call before torch is imported.
+
+    By default OpenMP's idle threads spin for milliseconds, which makes training up to fifty
+    times slower as soon as another program wants a core.
+    """
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
+
 def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Like `map`. If `items` fails, the results before the failure are given first."""
     if threads == 1:

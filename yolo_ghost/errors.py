@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from yolo_ghost.concurrency import limit_spinning
+
 
 class InputError(Exception):
     """A wrong call or unusable input. The message names the file and the cause."""
@@ -15,8 +17,6 @@ TRAIN_MODULES = frozenset(
         "torch",
         "torchvision",
         "numba",
-        "llvmlite",
-        "onnx",
         "nncf",
         "timm",
         "ncnn",
@@ -28,6 +28,7 @@ TRAIN_MODULES = frozenset(
 
 def import_extra(name: str) -> ModuleType:
     """Import a module that stands on libraries outside the base install."""
+    limit_spinning()
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -8,8 +8,8 @@ from typing import Any
 from yolo_ghost.errors import import_extra
 
 _OPT_OUTS = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
-# OpenVINO reports its import from its model converter, and does without it if it is absent.
-_REPORTERS = ("openvino_telemetry", "openvino.tools.ovc")
+# OpenVINO and NNCF report through this package, and use a stub when it cannot be imported.
+_REPORTER = "openvino_telemetry"
 
 
 def import_quietly(name: str) -> Any:
@@ -17,10 +17,11 @@ def import_quietly(name: str) -> Any:
     if name in sys.modules:
         return importlib.import_module(name)
     os.environ.update(_OPT_OUTS)
-    blocked = [reporter for reporter in _REPORTERS if reporter not in sys.modules]
-    sys.modules.update(dict.fromkeys(blocked))  # type: ignore[arg-type]
+    reporter = sys.modules.get(_REPORTER)
+    sys.modules[_REPORTER] = None  # type: ignore[assignment]
     try:
         return import_extra(name)
     finally:
-        for reporter in blocked:
-            del sys.modules[reporter]
+        del sys.modules[_REPORTER]
+        if reporter:
+            sys.modules[_REPORTER] = reporter

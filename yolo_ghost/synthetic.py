@@ -22,11 +22,24 @@ def draw_shapes(random: np.random.Generator, width: int, height: int) -> tuple[P
         label, side = int(random.integers(len(NAMES))), int(random.integers(room // 2, room))
         left = quarter % 2 * (width // 2) + int(random.integers(width // 2 - side + 1))
         top = quarter // 2 * (height // 2) + int(random.integers(height // 2 - side + 1))
-        right, bottom, colour = left + side - 1, top + side - 1, random.integers(130, 256, 3).tolist()
+        right, bottom, colour = (
+            left + side - 1,
+            top + side - 1,
+            random.integers(130, 256, 3).tolist(),
+        )
         if NAMES[label] == "disc":
-            cv2.ellipse(pixels, (((left + right) / 2, (top + bottom) / 2), (side - 1, side - 1), 0), colour, -1)
+            cv2.ellipse(
+                pixels,
+                (((left + right) / 2, (top + bottom) / 2), (side - 1, side - 1), 0),
+                colour,
+                -1,
+            )
         else:
-            peak = [(left, top), (right, top)] if NAMES[label] == "square" else [((left + right) // 2, top)]
+            peak = (
+                [(left, top), (right, top)]
+                if NAMES[label] == "square"
+                else [((left + right) // 2, top)]
+            )
             cv2.fillPoly(pixels, [np.array([*peak, (right, bottom), (left, bottom)])], colour)
         shapes.append((label, left, top, left + side, top + side))
     return pixels, shapes
@@ -44,7 +57,11 @@ def write_shapes(folder: Path, train: int, val: int, width: int = 160, height: i
                 f"{label} {(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height} {(x2 - x1) / width} {(y2 - y1) / height}\n"
                 for label, x1, y1, x2, y2 in shapes
             )
-            (folder / "images" / split / f"{split}{index}.jpg").write_bytes(encode_image(pixels, ".jpg"))
+            (folder / "images" / split / f"{split}{index}.jpg").write_bytes(
+                encode_image(pixels, ".jpg")
+            )
             (folder / "labels" / split / f"{split}{index}.txt").write_text("".join(rows))
-    (folder / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: [{', '.join(NAMES)}]\n")
+    (folder / "data.yaml").write_text(
+        f"train: images/train\nval: images/val\nnames: [{', '.join(NAMES)}]\n"
+    )
     return folder

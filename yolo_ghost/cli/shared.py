@@ -35,7 +35,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "runtime": {
         "metavar": "R",
         "default": "auto",
-        "help": "auto, openvino, onnxruntime, ncnn or torch",
+        "help": "auto, native, openvino, onnxruntime, ncnn or torch",
     },
     "nms": {"choices": ("iou", "diou"), "help": "how NMS measures overlap (default: iou)"},
     "json": {"metavar": "FILE", "help": "write JSON to this file, or to standard output for -"},

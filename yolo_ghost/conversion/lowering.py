@@ -6,7 +6,7 @@ CPU's vector, so that runtimes can concatenate in place and skip their slow edge
 """
 
 import operator
-import os
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +20,7 @@ from yolo_ghost.conversion.decoding import lower_heads
 from yolo_ghost.models.layers import ConvUnit, SqueezeExcite, Upsample
 from yolo_ghost.models.network import Network
 
-ALIGNMENT = int(os.environ.get("AL", 8))
-SPLIT = int(os.environ.get("SP", 0))
+ALIGNMENT = 8
 
 
 class Part(NamedTuple):
@@ -37,6 +36,15 @@ Feature = tuple[Part, ...]
 
 def _padded(channels: int) -> int:
     return -(-channels // ALIGNMENT) * ALIGNMENT
+
+
+def _plain(channels: int, width: int) -> Part:
+    return Part("", width, tuple(range(channels)))
+
+
+def _folded(unit: ConvUnit) -> tuple[Floats, Floats]:
+    weight, bias = unit.folded()
+    return weight.cpu().numpy(), bias.cpu().numpy()
 
 
 def _spread(values: Floats, part: Part, axis: int) -> Floats:
@@ -70,6 +78,7 @@ class _Lowering(fx.Interpreter):
         super().__init__(body, graph=_Tracer().trace(body))
         self.builder = builder
         self.wholes: dict[Feature, Part] = {}
+        self.wanted: Part | None = None
 
     def whole(self, x: Feature) -> Part:
         if len(x) > 1 and x not in self.wholes:
@@ -93,11 +102,20 @@ class _Lowering(fx.Interpreter):
         weight[like.live, part.live] = 1
         return self.builder.conv(part.name, weight, np.zeros(like.width, np.float32))
 
+    def run_node(self, node: fx.Node) -> Any:
+        """A value that will be added to one already made is given that one's channel layout."""
+        sums = [user for user in node.users if user.target is operator.add]
+        made = [
+            self.env[term] for user in sums for term in user.all_input_nodes if term in self.env
+        ]
+        self.wanted = self.whole(made[0]) if made else None
+        return super().run_node(node)
+
     def call_module(self, target: Any, args: Any, kwargs: Any) -> Feature:
         module, x = self.fetch_attr(target), args[0]
         self.builder.scope = target
         if isinstance(module, ConvUnit):
-            return self.conv(module, x)
+            return self.conv(module, x, self.wanted)
         if isinstance(module, SqueezeExcite):
             return self.excite(module, x)
         if isinstance(module, Upsample):
@@ -108,46 +126,56 @@ class _Lowering(fx.Interpreter):
         return tuple(part._replace(name=operation(part.name)) for part in x)
 
     def conv(self, unit: ConvUnit, x: Feature, like: Part | None = None) -> Feature:
-        weight, bias = (tensor.float().cpu().numpy() for tensor in unit.folded())
-        conv, builder = unit.conv, self.builder
-        stride, outputs = conv.stride[0], conv.out_channels
-        if conv.groups == conv.in_channels == outputs:
+        return self.activate(
+            unit, self.linear(x, *_folded(unit), unit.conv.stride[0], unit.conv.groups, like)
+        )
+
+    def activate(self, unit: ConvUnit, x: Feature) -> Feature:
+        function = unit.activation
+        return self.each(lambda name: self.builder.apply(function, name), x) if function else x
+
+    def linear(
+        self,
+        x: Feature,
+        weight: Floats,
+        bias: Floats,
+        stride: int = 1,
+        groups: int = 1,
+        like: Part | None = None,
+    ) -> Feature:
+        builder, inputs, outputs = self.builder, weight.shape[1] * groups, len(weight)
+        if groups == inputs == outputs:
             shares = zip(x, _shares(weight, x, 0), _shares(bias, x, 0), strict=True)
-            x = tuple(
+            return tuple(
                 part._replace(name=builder.conv(part.name, w, b, stride, part.width))
                 for part, w, b in shares
             )
-        elif conv.groups > 1:
-            plain = self.arranged(x, Part("", conv.in_channels, tuple(range(conv.in_channels))))
-            x = (
-                Part(
-                    builder.conv(plain, weight, bias, stride, conv.groups),
-                    outputs,
-                    tuple(range(outputs)),
+        if groups > 1:
+            plain = self.arranged(x, _plain(inputs, inputs))
+            return (
+                _plain(outputs, outputs)._replace(
+                    name=builder.conv(plain, weight, bias, stride, groups)
                 ),
             )
-        else:
-            out = like or Part("", _padded(outputs), tuple(range(outputs)))
-            weight, bias = _spread(weight, out, 0), _spread(bias, out, 0)
-            if not (SPLIT and len(x) == 2 and outputs < conv.in_channels):
-                x = (self.whole(x),)
-            total = None
-            for part, share in zip(x, _shares(weight, x, 1), strict=True):
-                term = builder.conv(part.name, share, bias if total is None else 0 * bias, stride)
-                total = term if total is None else builder.add(term, total)
-            x = (out._replace(name=total),)
-        return (
-            self.each(lambda name: builder.apply(unit.activation, name), x)
-            if unit.activation
-            else x
-        )
+        out = like or _plain(outputs, _padded(outputs))
+        weight, bias = _spread(weight, out, 0), _spread(bias, out, 0)
+        # Summing a convolution of each part writes the output again, so it suits narrow outputs.
+        if len(x) != 2 or outputs >= inputs:
+            x = (self.whole(x),)
+        terms = zip(x, _shares(weight, x, 1), (bias, 0 * bias), strict=False)
+        total = reduce(builder.add, (builder.conv(part.name, w, b, stride) for part, w, b in terms))
+        return (out._replace(name=total),)
 
     def excite(self, module: SqueezeExcite, x: Feature) -> Feature:
         builder = self.builder
-        part = self.whole(x)
-        hidden = self.conv(module.reduce, self.each(builder.mean, (part,)))
-        gate = builder.apply("hard_sigmoid", self.conv(module.expand, hidden, part)[0].name)
-        return (part._replace(name=builder.multiply(part.name, gate)),)
+        means = self.whole(self.each(builder.mean, x))
+        hidden = self.conv(module.reduce, (means,))
+        gate = builder.apply("hard_sigmoid", self.conv(module.expand, hidden, means)[0].name)
+        ends = np.cumsum([part.width for part in x]).tolist()
+        gates = (
+            builder.channels(gate, end - part.width, end) for part, end in zip(x, ends, strict=True)
+        )
+        return self.each(lambda name: builder.multiply(name, next(gates)), x)
 
     def add(self, x: Feature, y: Feature) -> Feature:
         part = self.whole(x)
@@ -189,6 +217,6 @@ def lower(network: Network, builder: Builder) -> None:
     for head, feature in zip(network.heads, lowering.run((Part(x, 3, (0, 1, 2)),)), strict=True):
         assert isinstance(head, ConvUnit)
         part = lowering.whole(feature)
-        weight, bias = (tensor.float().cpu().numpy() for tensor in head.folded())
+        weight, bias = _folded(head)
         levels.append((part.name, _spread(weight, part, 1), bias))
     lower_heads(levels, spec, builder)

@@ -44,7 +44,7 @@ def is_coco(path: Path) -> bool:
         ends = file.read(2**16)
         file.seek(max(0, path.stat().st_size - 2**16))
         ends = (ends + file.read(2**16)).replace(b"\0", b"")
-    return b'"categories"' in ends or (b'"images"' in ends and b'"file_name"' in ends)
+    return any(key in ends for key in (b'"images"', b'"annotations"', b'"file_name"'))
 
 
 def _key(identifier: Any) -> str:

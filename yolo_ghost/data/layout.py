@@ -125,10 +125,8 @@ def _paired_folder(folder: Path, reading: Reading) -> Layout:
     )
     pairing = Pairing(images, sorted(labels))
     for path in pairing.unused:
-        if (
-            pairing.suffix == ".xml"
-            or (path.parent != folder
-            and LABEL_FOLDERS & {part.lower() for part in path.parts})
+        if pairing.suffix == ".xml" or (
+            path.parent != folder and LABEL_FOLDERS & {part.lower() for part in path.parts}
         ):
             reading.note(path, "no image has this name, so its labels are not used")
     splits = defaultdict(list)

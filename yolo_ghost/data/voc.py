@@ -21,7 +21,8 @@ def _number(element: Any, path: str) -> float:
 def read_voc(image: Path, labels: Path, reading: Reading) -> Sample | None:
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
     try:
-        root = etree.fromstring(read_bytes(labels).lstrip(), parser)
+        content = read_bytes(labels).lstrip()
+        root = etree.fromstring(content or b"<annotation/>", parser)
         if next(root.iter(etree.Entity), None) is not None:
             raise InputError("uses XML entities, which are not expanded")
         if root.tag != "annotation":

@@ -1,5 +1,6 @@
 """The layers again, with only their forward passes replaced by the kernels."""
 
+import numba
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -80,5 +81,9 @@ FAST_LAYERS: dict[type, type] = {
 
 def use_kernels(network: nn.Module) -> None:
     """Switch a float32 network on the CPU to the kernels. Its parameters and keys stay."""
+    # Numba shares torch's OpenMP pool, and starting it would reset the number of threads.
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(threads)
     for module in network.modules():
         module.__class__ = FAST_LAYERS.get(type(module), type(module))

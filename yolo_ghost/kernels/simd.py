@@ -6,13 +6,17 @@ broadcast weight fill the sixteen registers of AVX2.
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, models, overload, register_model
+
+from yolo_ghost.cache import source_digest
 
 _FEATURES = binding.get_host_cpu_features()
 LANES = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
@@ -30,7 +34,33 @@ _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", 
 # A helper cannot allocate, and so does not count references, which threads would contend for.
 helper: Callable[..., Any] = numba.njit(_nrt=False, forceinline=True, **_OPTIONS)
 worker: Callable[..., Any] = numba.njit(_nrt=True, **_OPTIONS)
-kernel: Callable[..., Any] = numba.njit(parallel=True, cache=True, **_OPTIONS)
+
+
+class _Cache(FunctionCache):
+    """Numba's own looks only at the kernel's file, and fails on a broken entry or a full disk."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return *super()._index_key(signature, codegen), source_digest("kernels")
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # A damaged pickle can raise nearly anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    compiled: Any = numba.njit(parallel=True, **_OPTIONS)(function)
+    # With no folder that can be written, it is compiled in each run.
+    with suppress(RuntimeError):
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 class StripType(types.Type):

@@ -1,6 +1,7 @@
 """Opening a model file with the runtime that was asked for, or the fastest that can."""
 
 import ctypes
+import platform
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,8 +13,9 @@ from yolo_ghost.runtimes.base import Runtime
 from yolo_ghost.runtimes.graph import open_graph
 from yolo_ghost.storage import PathLike, bundled_model
 
-RUNTIMES = ("openvino", "onnxruntime", "ncnn", "torch")
+RUNTIMES = ("native", "openvino", "onnxruntime", "ncnn", "torch")
 _READERS = {".onnx": ("openvino", "onnxruntime"), ".xml": ("openvino",), ".param": ("ncnn",)}
+_OPENERS = {"native": "open_native", "openvino": "OpenVinoRuntime", "onnxruntime": "OnnxRuntime"}
 
 
 def model_file(model: PathLike | None) -> Path:
@@ -35,9 +37,17 @@ def model_file(model: PathLike | None) -> Path:
     return path
 
 
+def _is_present(runtime: str) -> bool:
+    if runtime != "native":
+        return find_spec(runtime) is not None
+    if sys.platform != "linux" or platform.machine() != "x86_64" or not find_spec("llvmlite"):
+        return False
+    return bool(import_module("yolo_ghost.native.target").host_features().get("avx2"))
+
+
 def runtimes_for(path: Path) -> list[str]:
-    """Those that are installed and can run the file, the fastest first."""
-    return [name for name in _READERS.get(path.suffix, RUNTIMES) if find_spec(name)]
+    """Those that this machine has for this kind of file, the fastest first."""
+    return list(filter(_is_present, _READERS.get(path.suffix, RUNTIMES)))
 
 
 def _has_cuda() -> bool:
@@ -61,27 +71,34 @@ def open_runtime(
     path = model_file(model)
     readers = _READERS.get(path.suffix, RUNTIMES)
     accelerated = device not in (None, "auto", "cpu")
-    if runtime == "auto":
-        wants_torch = "torch" in readers and (accelerated or (device != "cpu" and _has_cuda()))
-        runtime = "torch" if wants_torch else (runtimes_for(path) or readers)[0]
-    if runtime not in readers:
+    if runtime not in ("auto", *readers):
         raise InputError(
             f"{path}: {runtime} cannot run this kind of file; use {' or '.join(readers)}"
         )
-    if runtime == "torch":
+    prefers_torch = "torch" in readers and (accelerated or (device != "cpu" and _has_cuda()))
+    if runtime == "torch" or (runtime == "auto" and prefers_torch):
         return import_extra("yolo_ghost.runtimes.torch").TorchRuntime.load(path, device)
     if accelerated:
         raise InputError(
-            f"{runtime} runs on the CPU here; for device {device!r}, give the .safetensors model to the torch runtime"
+            f"for device {device!r}, give the .safetensors model to the torch runtime; the others run on the CPU"
         )
-    if runtime == "ncnn":
+    if runtime == "ncnn" or readers == ("ncnn",):
         return _open_ncnn(path)
-    if find_spec(runtime) is None:
-        raise InputError(f"{runtime} is not installed; run: pip install {runtime}")
     # The bundled model ships converted, so that it runs without torch.
-    graph = open_graph(path.with_suffix(".onnx") if path == bundled_model() else path)
-    module = import_module(f"yolo_ghost.runtimes.{runtime}")
-    return (module.OpenVinoRuntime if runtime == "openvino" else module.OnnxRuntime)(graph)
+    graph = open_graph(
+        path.with_suffix(".onnx") if path.resolve() == bundled_model().resolve() else path
+    )
+    for name in filter(_is_present, readers if runtime == "auto" else [runtime]):
+        if name in _OPENERS:
+            opened = getattr(import_module(f"yolo_ghost.runtimes.{name}"), _OPENERS[name])(graph)
+            if opened:
+                return opened
+    if runtime == "native":
+        raise InputError(
+            "native runs GhostNet with the lean or classic neck, on x86-64 Linux with AVX2; use --runtime openvino"
+        )
+    missing = "openvino" if runtime == "auto" else runtime
+    raise InputError(f"{missing} is not installed; run: pip install {missing}")
 
 
 def _open_ncnn(path: Path) -> Runtime:

@@ -1,0 +1,453 @@
+"""Labels as people really save them. The usual box is a cat at 10, 20, 50, 60 in 100 x 80."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import (
+    coco_json,
+    random_boxes,
+    voc_object,
+    voc_xml,
+    write,
+    write_image,
+    write_turned,
+)
+from yolo_ghost.data.dataset import open_dataset
+from yolo_ghost.errors import InputError
+
+CAT = ("cat", 10, 20, 50, 60)
+YOLO_CAT = "0 0.3 0.5 0.4 0.5\n"
+FORMATS = {
+    "voc": {"a.xml": voc_xml()},
+    "yolo": {"a.txt": YOLO_CAT, "classes.txt": "cat\ndog\n"},
+    "described": {"a.txt": YOLO_CAT, "data.yaml": "train: .\nnames:\n  - cat\n"},
+    "coco": {"train.json": coco_json()},
+    "lines": {"2007_train.txt": "a.jpg 10,20,50,60,0\n", "classes.txt": "cat\n"},
+}
+
+
+def dataset_of(files, images=("a.jpg",), path="set", **options):
+    for name in images:
+        write_image(Path("set", name))
+    for name, content in files.items():
+        write(Path("set", name), content)
+    return open_dataset(path, **options)
+
+
+def boxes(dataset, split="train"):
+    dataset.require_usable()
+    return [
+        (dataset.names[label], *box)
+        for record in dataset.splits[split]
+        for label, box in zip(
+            record.annotations.labels, record.annotations.xyxy.round(6).tolist(), strict=True
+        )
+    ]
+
+
+def problems(dataset):
+    return "\n".join(map(str, dataset.problems))
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize(
+    "change",
+    [
+        str,
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\n" + text.replace("\n", " \n\n"),
+        str.strip,
+    ],
+    ids=["clean", "BOM", "CRLF", "blank lines", "no last newline"],
+)
+def test_every_format_in_every_way_of_saving(kind, change):
+    dataset = dataset_of({name: change(text) for name, text in FORMATS[kind].items()})
+    assert boxes(dataset) == [CAT]
+    assert dataset.format == kind.replace("described", "yolo")
+    assert not dataset.problems
+
+
+@pytest.mark.parametrize("name", ["a.txt", "classes.txt"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_an_encoding_that_cannot_be_read_is_named(name, encoding):
+    with pytest.raises(InputError, match=f"{name}.*encoding"):
+        dataset_of(FORMATS["yolo"] | {name: "0 café".encode(encoding)}).require_usable()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_same_boxes_come_back_from_every_format(seed):
+    drawn = random_boxes(np.random.default_rng(seed), 6, 39).round(2).tolist()
+    annotations = [
+        {"image_id": 1, "category_id": 3, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+        for x1, y1, x2, y2 in drawn
+    ]
+    versions = [
+        {"a.xml": voc_xml(*(voc_object(box=(x1 + 1, y1 + 1, x2, y2)) for x1, y1, x2, y2 in drawn))},
+        FORMATS["yolo"]
+        | {
+            "a.txt": "".join(
+                f"0 {(x1 + x2) / 200} {(y1 + y2) / 160} {(x2 - x1) / 100} {(y2 - y1) / 80}\n"
+                for x1, y1, x2, y2 in drawn
+            )
+        },
+        {"train.json": coco_json(annotations=annotations)},
+        FORMATS["lines"]
+        | {"2007_train.txt": "a.jpg " + " ".join(",".join(map(str, [*box, 0])) for box in drawn)},
+    ]
+    for files in versions:
+        assert boxes(dataset_of(files)) == [("cat", *box) for box in drawn]
+        shutil.rmtree("set")
+
+
+@pytest.mark.parametrize(
+    "xml",
+    [
+        voc_xml(voc_object(box=("11.0", " 21.00 ", "5e1", "60,0"))),
+        voc_xml(voc_object(extra="<difficult>Unspecified</difficult>")),
+        voc_xml(
+            "<object><bndbox><ymax>60</ymax><xmax>50</xmax><ymin>21</ymin><xmin>11</xmin></bndbox><name>cat</name></object>"
+        ),
+        voc_xml(voc_object(extra=voc_object("head", (1, 1, 5, 5)).replace("object>", "part>"))),
+        voc_xml("<size><width>0</width><height>0</height></size>", voc_object()),
+        voc_xml("<size><width>640</width><height>480</height></size>", voc_object()),
+        voc_xml(r"<filename>other.png</filename><path>C:\photos\other.png</path>", voc_object()),
+    ],
+    ids=[
+        "decimals",
+        "difficult unspecified",
+        "tag order",
+        "part first",
+        "size 0",
+        "size wrong",
+        "foreign path",
+    ],
+)
+def test_voc_as_tools_write_it(xml):
+    dataset = dataset_of({"a.xml": xml})
+    record = dataset.splits["train"][0]
+    assert boxes(dataset) == [CAT]
+    assert (record.width, record.height, record.annotations.difficult.tolist()) == (
+        100,
+        80,
+        [False],
+    )
+
+
+@pytest.mark.parametrize(
+    ("image", "labels", "split"),
+    [
+        ("images/a.jpg", "annotations/a.xml", "train"),
+        ("JPEGImages/a.jpg", "Annotations/a.xml", "train"),
+        ("valid/a.jpg", "valid/a.xml", "val"),
+        ("images/val2017/a.jpg", "labels/val2017/a.xml", "val"),
+        ("unzipped/test/images/a.jpg", "unzipped/test/annotations/a.xml", "test"),
+        ("photos/a.jpg", "boxes/a.xml", "train"),
+        ("a.JPG", "a.xml", "train"),
+        ("a.b c.jpeg", "a.b c.xml", "train"),
+        ("猫 и кот.png", "猫 и кот.xml", "train"),
+        ("a.webp", "a.xml", "train"),
+    ],
+)
+def test_layouts_and_names(image, labels, split):
+    assert boxes(
+        dataset_of({labels: voc_xml(), "._a.jpg": "", ".DS_Store": ""}, [image]), split
+    ) == [CAT]
+
+
+def test_jpeg_bytes_named_png():
+    write_image("set/a.png", kind="JPEG")
+    assert boxes(dataset_of(FORMATS["voc"], [])) == [CAT]
+
+
+def test_one_name_in_two_splits_keeps_its_own_labels():
+    files = {"labels/train/a.xml": voc_xml(), "labels/val/a.xml": voc_xml(voc_object("dog"))}
+    dataset = dataset_of(files, ["images/train/a.jpg", "images/val/a.jpg"])
+    assert (boxes(dataset)[0][0], boxes(dataset, "val")[0][0]) == ("cat", "dog")
+
+
+def voc_root(root, **sets):
+    for split, names in sets.items():
+        write(f"{root}/ImageSets/Main/{split}.txt", "\n".join(names))
+        for name in names:
+            write_image(f"{root}/JPEGImages/{name}.jpg")
+            write(f"{root}/Annotations/{name}.xml", voc_xml())
+
+
+def ids(dataset):
+    return {
+        split: "".join(record.id for record in records) for split, records in dataset.splits.items()
+    }
+
+
+def test_image_sets_and_joined_roots():
+    voc_root("VOCdevkit/VOC2007", trainval="abc", val="c", test="d")
+    voc_root("VOCdevkit/VOC2012", train="e", val="f", trainval="ef")
+    assert ids(open_dataset("VOCdevkit/VOC2007")) == {"train": "ab", "val": "c", "test": "d"}
+    joined = {"train": "abe", "val": "cf", "test": "d"}
+    assert ids(open_dataset("VOCdevkit")) == joined
+    assert (
+        ids(open_dataset(write("roots.yaml", "path: VOCdevkit\nroots: [VOC2007, VOC2012]")))
+        == joined
+    )
+    lists = ", ".join(f"VOC{year}/ImageSets/Main/trainval.txt" for year in (2007, 2012))
+    assert ids(
+        open_dataset(write("lists.yaml", f"path: VOCdevkit\ntrain: [{lists}]\ntest: VOC2007"))
+    ) == {"train": "abcef", "test": "d"}
+
+
+def test_the_held_out_split_is_stable_and_never_test():
+    names = [f"n{index}" for index in range(150)]
+    held_out = []
+    for count in (100, 150):
+        voc_root("set", trainval=names[:count], test=["t"])
+        train, val = open_dataset("set").train_and_val()
+        assert sorted(record.id for record in train + val) == sorted(names[:count])
+        held_out.append({record.id for record in val})
+    assert 4 <= len(held_out[0]) <= 20
+    assert held_out[1] & set(names[:100]) == held_out[0]
+
+
+def test_boxes_are_repaired_or_dropped_with_their_lines():
+    objects = [
+        (50, 60, 11, 21),
+        (91, 21, 130, 60),
+        (5, 5, 5, 9),
+        ("nan", 1, 5, 5),
+        (200, 1, 300, 5),
+        (11, 21, 50, 60),
+    ]
+    dataset = dataset_of({"a.xml": voc_xml(*(voc_object(box=box) for box in objects))})
+    assert boxes(dataset) == [CAT, ("cat", 90, 20, 100, 60), CAT]
+    for line, words in enumerate(
+        ["swapped", "partly outside", "no area", "not finite", "lies outside"], 2
+    ):
+        assert any(
+            f"a.xml: line {line}:" in text and words in text
+            for text in problems(dataset).splitlines()
+        )
+
+
+def test_pixels_in_a_yolo_file_are_dropped_and_an_error_as_the_rule():
+    dataset = dataset_of(
+        FORMATS["yolo"] | {"a.txt": YOLO_CAT * 2 + "0 30 40 40 40\n0 nan 0.5 0.1 0.1"}
+    )
+    assert boxes(dataset) == [CAT, CAT]
+    assert "a.txt: line 3" in problems(dataset) and "a.txt: line 4" in problems(dataset)
+    with pytest.raises(InputError, match=r"a.txt: line 1.*pixels"):
+        boxes(dataset_of({"a.txt": "0 30 40 40 40\n"}))
+
+
+def test_a_polygon_becomes_its_enclosing_box():
+    dataset = dataset_of(FORMATS["yolo"] | {"a.txt": "0 0.1 0.5 0.3 0.25 0.5 0.75"})
+    assert boxes(dataset) == [CAT] and "polygon" in problems(dataset)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "0\t0.3\t0.5\t0.4\t0.5",
+        "0.0 .3 5e-1 0.4 0.5",
+        "0,0.3,0.5,0.4,0.5",
+        "0 0,3 0,5 0,4 0,5",
+        "0, 0.3, 0.5, 0.4, 0.5",
+        "0;0,3;0,5;0,4;0,5",
+    ],
+)
+def test_yolo_rows_as_people_type_them(line):
+    assert boxes(dataset_of(FORMATS["yolo"] | {"a.txt": line})) == [CAT]
+
+
+def test_labels_are_never_silently_background():
+    spellings = {
+        "a.xml": voc_xml(voc_object(), voc_object(), voc_object("Cat "), voc_object("c at"))
+    }
+    dataset = dataset_of(spellings)
+    assert boxes(dataset) == [CAT] * 4 and "'Cat'" in problems(dataset)
+    with pytest.raises(
+        InputError, match=r"a.xml: the label 'cat' is not in the class list; did you mean 'cats'"
+    ):
+        dataset = dataset_of({"a.xml": voc_xml(), "classes.txt": "cats\n"})
+        dataset.require_usable()
+    shutil.rmtree("set")
+    with pytest.raises(InputError, match=r"a.txt: line 2: class 2 is not"):
+        boxes(dataset_of(FORMATS["yolo"] | {"a.txt": YOLO_CAT + "2 0.5 0.5 0.1 0.1"}))
+
+
+def test_images_without_labels_are_background_but_broken_labels_are_not():
+    dataset = dataset_of(
+        {"a.xml": voc_xml(), "b.xml": "", "d.xml": "<annotation><obj"},
+        ["a.jpg", "b.jpg", "c.jpg", "d.jpg"],
+    )
+    assert [(record.id, len(record.annotations)) for record in dataset.splits["train"]] == [
+        ("a", 1),
+        ("b", 0),
+        ("c", 0),
+    ]
+    assert dataset.skipped == 1 and "d.xml" in problems(dataset)
+
+
+@pytest.mark.parametrize(("image_id", "category_id"), [(0, 0), (2**70, 90), ("a-1", "cats")])
+def test_coco_ids_of_any_kind(image_id, category_id):
+    annotation = {
+        "id": 0,
+        "image_id": image_id,
+        "category_id": category_id,
+        "bbox": [10, 20, 40, 40],
+    }
+    content = coco_json(
+        images=[{"id": image_id, "file_name": "a.jpg"}],
+        annotations=[annotation, annotation | {"iscrowd": 1, "area": 7}],
+        categories=[{"id": 5, "name": "unused"}, {"id": category_id, "name": "cat"}],
+    )
+    dataset = dataset_of({"annotations/instances_val2017.json": content}, ["val2017/a.jpg"])
+    record = dataset.splits["val"][0]
+    assert boxes(dataset, "val") == [CAT, CAT]
+    assert (record.id, dataset.category_ids[dataset.names.index("cat")]) == (image_id, category_id)
+    assert (record.annotations.crowd.tolist(), record.annotations.area.tolist()) == (
+        [False, True],
+        [1600, 7],
+    )
+
+
+def test_roboflows_coco_export():
+    content = coco_json(categories=[{"id": 0, "name": "cat"}, {"id": 3, "name": "cat"}])
+    dataset = dataset_of({"valid/_annotations.coco.json": content}, ["valid/a.jpg"])
+    assert boxes(dataset, "val") == [CAT] and dataset.category_ids == (3,)
+
+
+def test_a_coco_image_that_is_not_there(tmp_path):
+    with pytest.raises(InputError, match=f"no image 'a.jpg' in .*{tmp_path}/set"):
+        boxes(dataset_of(FORMATS["coco"], ["elsewhere/deep/a.jpg"]))
+    assert boxes(
+        open_dataset(write("ours.yaml", "train: set/train.json\nimages: set/elsewhere/deep"))
+    ) == [CAT]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train: ../train/images\nnc: 2\nnames: ['cat', 'no']",
+        "path: /content/elsewhere\ntrain: train/images\nnames:\n  1: no\n  0: cat\ntest:\n",
+        "train: C:\\data\\pets\\train\\images\nnames: [cat, no]\ndownload: x",
+        "train: list.txt\nnames: [cat, no]",
+    ],
+)
+def test_data_yaml(text):
+    dataset = dataset_of(
+        {"data.yaml": text, "train/labels/a.txt": YOLO_CAT, "list.txt": "./train/images/a.jpg"},
+        ["train/images/a.jpg"],
+    )
+    assert boxes(dataset) == [CAT] and dataset.names == ("cat", "no")
+
+
+def test_label_studios_export():
+    files = {
+        "labels/a.txt": YOLO_CAT,
+        "classes.txt": "cat",
+        "notes.json": json.dumps({"categories": [{"id": 0, "name": "cat"}], "info": {}}),
+    }
+    assert boxes(dataset_of(files, ["images/a.jpg"])) == [CAT]
+
+
+def test_annotation_lines_from_another_machine():
+    files = {
+        "2007_train.txt": "/old/place/JPEGImages/a b.jpg 10,20,50,60,1\n/old/place/JPEGImages/c.jpg\n",
+        "2007_val.txt": "JPEGImages/c.jpg 10,20,50,60,1",
+    }
+    images = ["JPEGImages/a b.jpg", "JPEGImages/c.jpg"]
+    with pytest.raises(InputError, match="--classes"):
+        dataset_of(files, images, "set/2007_train.txt")
+    dataset = open_dataset("set/2007_train.txt", write("names.txt", "dog\r\ncat\r\n"))
+    assert boxes(dataset) == boxes(dataset, "val") == [CAT]
+    assert len(dataset.splits["train"]) == 2
+
+
+def test_edited_labels_are_read_afresh_and_the_folder_is_never_written():
+    assert boxes(dataset_of(FORMATS["voc"])) == [CAT]
+    assert boxes(dataset_of({"a.xml": voc_xml(voc_object("dog"))}, [])) == [("dog", *CAT[1:])]
+    assert sorted(path.name for path in Path("set").iterdir()) == ["a.jpg", "a.xml"]
+
+
+@pytest.mark.parametrize("orientation", range(5, 9))
+def test_labels_drawn_before_or_after_an_exif_turn_line_up(orientation):
+    from PIL import Image
+
+    pixels = np.zeros((80, 100, 3), np.uint8)
+    pixels[20:60, 10:50] = 255
+    stored = Image.open(write_turned("set/a.jpg", pixels, orientation))
+    assert boxes(dataset_of(FORMATS["voc"], [])) == [CAT]
+    x1, y1, x2, y2 = stored.convert("L").point(lambda value: 255 * (value > 128)).getbbox()
+    xml = voc_xml(
+        "<size><width>80</width><height>100</height></size>",
+        voc_object(box=(x1 + 1, y1 + 1, x2, y2)),
+    )
+    assert boxes(dataset_of({"a.xml": xml}, [])) == [CAT]
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_fuzzed_labels_give_a_result_or_a_clear_error(kind, random):
+    dataset_of(FORMATS[kind])
+    pieces = [
+        b"",
+        b"-1",
+        b"1e999",
+        b"nan",
+        b"null",
+        b"[]",
+        b"{}",
+        b'"',
+        b"\0",
+        b"\xff",
+        b"\n",
+        b"<",
+        b"&",
+        b"*a",
+        b",",
+        b":",
+        b"9" * 400,
+        b"/",
+        b"..",
+    ]
+    results = 0
+    for _ in range(400):
+        name = random.choice(list(FORMATS[kind]))
+        original = FORMATS[kind][name].encode()
+        begin = random.integers(len(original))
+        write(
+            f"set/{name}",
+            original[:begin]
+            + pieces[random.integers(len(pieces))]
+            + original[begin + random.integers(4) :],
+        )
+        try:
+            found = boxes(open_dataset("set"))
+        except InputError as error:
+            assert "set" in str(error)
+        else:
+            results += 1
+            assert all(0 <= x1 < x2 <= 100 and 0 <= y1 < y2 <= 80 for _, x1, y1, x2, y2 in found)
+        write(f"set/{name}", original)
+    assert 0 < results < 400
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "counts"),
+    [
+        ("bccd", "voc", {"train": (205, 2804), "val": (87, 1137), "test": (72, 945)}),
+        ("aquarium", "yolo", {"train": (448, 3324), "val": (127, 909), "test": (63, 582)}),
+        ("coco-tiny", "coco", {"train": (50, 470), "val": (50, 382)}),
+        ("voc2007", "voc", {"train": (5011, 15662), "test": (1000, 3072)}),
+    ],
+)
+def test_real_data_sets(shared, cli, name, kind, counts):
+    run = cli("check", "--data", shared / "data" / name, "--json", "-")
+    report = json.loads(run.out)
+    assert (run.status, report["format"]) == (0, kind)
+    assert {
+        split: (count["images"], count["boxes"]) for split, count in report["splits"].items()
+    } == counts

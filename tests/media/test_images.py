@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from cv2 import imwrite
+from PIL import Image, ImageOps
+
+from tests.support import write, write_image, write_turned
+from yolo_ghost.errors import InputError
+from yolo_ghost.media.frames import Still
+from yolo_ghost.media.images import read_header, read_image
+from yolo_ghost.preprocess import resize
+
+RAMP = np.linspace(0, 1, 256).reshape(16, 16)
+GREY = (RAMP * 255).round().astype(np.uint8)
+
+
+@pytest.fixture
+def photo(random):
+    return resize(random.integers(0, 256, (4, 6, 3), np.uint8), 96, 64)
+
+
+def difference(first, second):
+    return np.abs(first.astype(int) - second).mean()
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientations_as_a_path_and_as_a_pil_image(photo, orientation, suffix):
+    if suffix == "tiff":
+        turned = Image.open(write_turned("a.png", photo, orientation))
+        turned.save("a.tiff", tiffinfo={0x0112: orientation})
+    else:
+        write_turned(f"a.{suffix}", photo, orientation)
+    for source in (f"a.{suffix}", Image.open(f"a.{suffix}")):
+        assert difference(Still(source).picture().pixels, photo) < 3
+    assert read_header(f"a.{suffix}")[:2] == (96, 64)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"),
+    [
+        ("L", "a.jpg"),
+        ("P", "a.png"),
+        ("RGBA", "a.png"),
+        ("LA", "a.png"),
+        ("CMYK", "a.jpg"),
+        ("1", "a.bmp"),
+    ],
+)
+def test_modes(photo, mode, name):
+    image = Image.fromarray(photo).convert(mode)
+    image.save(name, quality=98)
+    for source in (name, image):
+        assert difference(Still(source).picture().pixels, np.asarray(image.convert("RGB"))) < 2
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("low", "high"), [(0, 65535), (7000, 7200)])
+def test_sixteen_bits_are_stretched(suffix, channels, low, high):
+    deep = (low + RAMP * (high - low)).round().astype(np.uint16)[..., None].repeat(channels, 2)
+    imwrite(f"a.{suffix}", deep)
+    for source in (f"a.{suffix}", deep):
+        assert difference(Still(source).picture().pixels, GREY[..., None].repeat(3, 2)) < 1
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        GREY,
+        GREY[..., None],
+        RAMP,
+        RAMP * 255,
+        RAMP * 9000 - 50,
+        GREY.astype(int),
+        np.dstack([GREY] * 3 + [0 * GREY]),
+    ],
+)
+def test_arrays(array):
+    assert (Still(array).picture().pixels == GREY[..., None].repeat(3, 2)).all()
+
+
+def test_transparency_lies_on_white():
+    assert Still(
+        np.array([[[9, 9, 9, 255], [9, 9, 9, 0]]], np.uint8)
+    ).picture().pixels.tolist() == [[[9] * 3, [255] * 3]]
+
+
+@pytest.mark.parametrize(
+    "bad", [np.zeros((3, 32, 32)), np.zeros((0, 4, 3)), np.zeros(5), None, b"bytes"]
+)
+def test_what_is_not_an_image(bad):
+    with pytest.raises(InputError, match="array"):
+        Still(bad).picture()
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp"])
+@pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.9])
+def test_truncated_files_are_refused_by_name(random, suffix, kept, tmp_path):
+    Image.fromarray(random.integers(0, 256, (90, 90, 3), np.uint8)).save(f"a.{suffix}")
+    content = (tmp_path / f"a.{suffix}").read_bytes()
+    for read in (read_image, read_header):
+        with pytest.raises(InputError, match=f"cut.{suffix}: "):
+            read(write(f"cut.{suffix}", content[: int(len(content) * kept)]))
+
+
+def test_a_large_jpeg_is_decoded_no_larger_than_needed():
+    picture = read_image(write_image("a.jpg", (4000, 3000)), (416, 416))
+    assert (picture.pixels.shape, picture.width, picture.height) == ((375, 500, 3), 4000, 3000)
+    assert read_image("a.jpg", (416, 416), fill=True).pixels.shape == (750, 1000, 3)
+
+
+def test_the_real_exif_photos_come_out_upright(shared):
+    paths = sorted((shared / "data/media/exif").glob("*.jpg"))
+    assert len(paths) == 8
+    for path in paths:
+        pixels = read_image(path).pixels
+        assert difference(pixels, np.asarray(ImageOps.exif_transpose(Image.open(path)))) < 1
+        assert difference(pixels, read_image(paths[0]).pixels) < 8

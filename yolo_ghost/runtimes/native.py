@@ -1,0 +1,139 @@
+"""The network as machine code made for this CPU: the fastest runtime on x86-64 Linux."""
+
+import ctypes
+import json
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from llvmlite import binding
+
+from yolo_ghost.cache import cached, digest, source_digest
+from yolo_ghost.concurrency import usable_cores
+from yolo_ghost.media.pixels import Pixels
+from yolo_ghost.native import layout
+from yolo_ghost.native.target import host_features, host_machine, host_name
+from yolo_ghost.runtimes.graph import Graph
+from yolo_ghost.spec import ANCHORS_PER_LEVEL, ModelSpec, parse_spec
+from yolo_ghost.structures import Candidates
+
+# The coarsest map has 13 rows at 416, so more threads on one frame would mostly wait.
+MOST_THREADS_A_FRAME = 4
+PAGE = 4096
+
+
+def _aligned(count: int) -> Any:
+    raw = np.zeros(count + PAGE // 4, np.float32)
+    return raw[-raw.ctypes.data % PAGE // 4 :][:count]
+
+
+class _Workspace:
+    """One caller's buffers, for any input up to a size."""
+
+    def __init__(self, program: layout.Program, area: int, width: int) -> None:
+        self.area, self.width = area, width
+        maps = [shape for buffer in program.buffers for shape in buffer]
+        slack = layout.SLACK_CELLS * max(pitch for _, pitch in maps)
+        sizes = [max(pitch * width // stride for stride, pitch in maps if stride)]
+        sizes += [
+            max(pitch * (area // stride**2 if stride else 1) for stride, pitch in buffer)
+            for buffer in program.buffers
+        ]
+        starts = np.cumsum([0] + [(size // 16 + 2) * 16 + slack for size in sizes]) + slack
+        self._memory = _aligned(starts[-1])
+        self.zeros = self._memory.ctypes.data + 4 * slack
+        self.middles = (
+            self._memory.ctypes.data + 4 * (starts[1:-1] + np.array(sizes[1:]) // 32 * 16)
+        ).tolist()
+
+
+def open_native(graph: Graph, vector_lanes: int | None = None) -> "NativeRuntime | None":
+    """None if the network has layers that there are no kernels for."""
+    lanes = vector_lanes or (16 if host_features().get("avx512f") else 8)
+
+    def compile_graph() -> bytes:
+        compiler = import_module("yolo_ghost.native.compiler")
+        return compiler.compile_graph(graph.load()[0], lanes)
+
+    content = cached(
+        f"{digest(graph.key, host_name(), str(lanes), source_digest('native'))}.native",
+        compile_graph,
+    )
+    return NativeRuntime(content, graph.path) if content else None
+
+
+class NativeRuntime:
+    name = "native"
+    batch = 1
+
+    def __init__(self, content: bytes, source: object) -> None:
+        code_start = content.index(b"\n") + 1
+        self._program = layout.Program(*json.loads(content[:code_start]))
+        self.spec = parse_spec(ModelSpec, self._program.spec, source)
+        code_end = code_start + self._program.code_bytes
+        constants = np.frombuffer(content, np.float32, offset=code_end)
+        self._constants = _aligned(len(constants))
+        self._constants[:] = constants
+
+        self._code = content[code_start:code_end]
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), host_machine())
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(self._code))
+        self._engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(
+            None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
+        )
+        self._entry = signature(self._engine.get_function_address(layout.ENTRY))
+        self._yield = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+
+        self.lanes = usable_cores()
+        self._threads = min(self.lanes, MOST_THREADS_A_FRAME)
+        self._helpers = ThreadPoolExecutor(max(1, self._threads - 1))
+        self._idle: list[_Workspace] = []
+
+    def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
+        height, width = images[0].shape[:2]
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(self._program, height * width, width)
+        if height * width > workspace.area or width > workspace.width:
+            workspace = _Workspace(
+                self._program, max(height * width, workspace.area), max(width, workspace.width)
+            )
+        results = [
+            self._run(np.ascontiguousarray(image), workspace, 1 if side_by_side else self._threads)
+            for image in images
+        ]
+        self._idle.append(workspace)
+        return results
+
+    def _run(self, image: Pixels, workspace: _Workspace, threads: int) -> Candidates:
+        height, width = image.shape[:2]
+        outputs, addresses = [], []
+        for levels in self._program.outputs:
+            pitch, cells = levels[0][1], [height * width // stride**2 for stride, _ in levels]
+            rows = np.empty((sum(cells) + layout.SLACK_CELLS, pitch), np.float32)
+            addresses += [
+                rows.ctypes.data + 4 * pitch * sum(cells[:level]) for level in range(len(cells))
+            ]
+            outputs.append(rows[: sum(cells)].reshape(-1, pitch // ANCHORS_PER_LEVEL))
+        fixed = [
+            height,
+            width,
+            image.ctypes.data,
+            self._constants.ctypes.data,
+            workspace.zeros,
+            self._yield,
+        ]
+        table = np.array(fixed + addresses + workspace.middles, np.int64)
+        counters = np.zeros(self._program.steps * layout.COUNTERS, np.int64)
+
+        # A helper that starts after the work is done touches only the two arrays held here.
+        def take_part(thread: int) -> None:
+            self._entry(table.ctypes.data, thread, threads, counters.ctypes.data)
+
+        for thread in range(1, threads):
+            self._helpers.submit(take_part, thread)
+        take_part(0)
+        return Candidates(outputs[0], outputs[1].ravel(), outputs[2])
