@@ -39,7 +39,7 @@ class Recipe(Settings):
     batch: Count = None
     seed: int = Field(0, ge=0, lt=2**63)
     optimiser: Literal["muon", "adamw"] = "muon"
-    learning_rate: float = Field(4e-3, gt=0, le=1)
+    learning_rate: float = Field(8e-3, gt=0, le=1)
     weight_decay: Share = 0.05
     backbone_rate: Annotated[Share | None, Auto] = None
     freeze: Annotated[Share | None, Auto] = None

@@ -1,5 +1,7 @@
 """A small labelled data set of coloured shapes, for the demo and the tests."""
 
+import shutil
+import sys
 from pathlib import Path
 
 import cv2
@@ -65,3 +67,11 @@ def write_shapes(folder: Path, train: int, val: int, width: int = 160, height: i
         f"train: images/train\nval: images/val\nnames: [{', '.join(NAMES)}]\n"
     )
     return folder
+
+
+if __name__ == "__main__":
+    from matplotlib import cbook
+
+    demo = Path(sys.argv[1])
+    write_shapes(demo / "shapes", train=128, val=32)
+    shutil.copyfile(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)), demo / "photo.jpg")

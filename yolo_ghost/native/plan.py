@@ -49,7 +49,7 @@ class Map:
     def pitch(self) -> int:
         return (
             self.root.channels
-            if self.exposed or self.channels == 3 and self.stride == 1
+            if self.exposed or (self.channels == 3 and self.stride == 1)
             else self.root.padded
         )
 

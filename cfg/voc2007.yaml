@@ -1,0 +1,13 @@
+# The bundled detector: VOC2007 trainval alone, on a CPU. model_data/README.md has its commands.
+size: 416
+epochs: 10
+batch: 16
+learning_rate: 0.008
+freeze: 0.15
+backbone_rate: 0.3
+start_size: 0.55
+augment:
+  mosaic: 0.5
+  scale: 0.35
+  saturation: 0.4
+  value: 0.3
