@@ -42,7 +42,10 @@ def yolo_sample(data: Path, count: int, shape: tuple[int, int] | None = None) ->
                     corners[:, 2:] - corners[:, :2],
                 ]
                 np.savetxt(folder / "labels" / split / f"{index}.txt", np.column_stack(rows), "%g")
-        text = f"path: {json.dumps(str(folder))}\ntrain: images/train\nval: images/val\nnames: {json.dumps(dataset.names)}\n"
+        text = (
+            f"path: {json.dumps(str(folder))}\ntrain: images/train\nval: images/val\nnames: "
+            f"{json.dumps(dataset.names)}\n"
+        )
         (folder / "data.yaml").write_text(text)
     return folder / "data.yaml"
 

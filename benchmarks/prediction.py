@@ -145,10 +145,14 @@ def cold_starts(model: Path, photo: Path, sample: Path, rounds: int) -> None:
     commands = {"ours": ["predict.py", photo, "--model", model, "--out", DRAWINGS]}
     for setup in ("default", "openvino"):
         path = apart(peer_file, "yolo26n", setup, SQUARE, sample)
-        call = f"YOLO({str(path)!r}, task='detect').predict({str(photo)!r}, imgsz={SIZE}, save=True, project={str(DRAWINGS)!r})"
+        call = (
+            f"YOLO({str(path)!r}, task='detect').predict({str(photo)!r}, imgsz={SIZE}, "
+            f"save=True, project={str(DRAWINGS)!r})"
+        )
         commands[f"yolo26n {setup}"] = [
             "-c",
-            f"import sys; sys.modules['openvino_telemetry'] = None; from ultralytics import YOLO; {call}",
+            "import sys; sys.modules['openvino_telemetry'] = None; "
+            f"from ultralytics import YOLO; {call}",
         ]
     memory = {name: watch(*words)[1] for name, words in commands.items()}
     seconds = take_turns(

@@ -80,6 +80,7 @@ def read_anchors(path: Path) -> Anchors:
         raise InputError(f"{path}: {error}") from None
     if len(numbers) != 2 * COUNT or not (np.isfinite(numbers) & (numbers > 0)).all():
         raise InputError(
-            f"{path}: needs {2 * COUNT} positive numbers, a width and a height for each anchor; it has {len(numbers)} values"
+            f"{path}: needs {2 * COUNT} positive numbers, a width and a height for each "
+            f"anchor; it has {len(numbers)} values"
         )
     return tuple((width, height) for width, height in numbers.reshape(-1, 2).tolist())

@@ -89,7 +89,7 @@ def evaluate(
         settings["detections"] = str(detections)
     else:
         detector = Detector(model, runtime, device, size)
-        given = {
+        given: dict[str, Any] = {
             key: value
             for key, value in {"conf": conf, "iou": iou, "nms": nms}.items()
             if value is not None

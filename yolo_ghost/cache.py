@@ -31,7 +31,7 @@ def source_digest(*folders: str) -> str:
 
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
-    """An entry starts with its checksum. A broken one, or a cache that cannot be written, only costs time."""
+    """An entry starts with its checksum. A broken or unwritable cache only costs time."""
     path = cache_folder() / "models" / key
     with suppress(OSError), path.open("rb") as file:
         checksum, content = file.read(_DIGEST_SIZE), file.read()

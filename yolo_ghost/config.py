@@ -22,12 +22,12 @@ class Augmentation(Settings):
     mosaic: Share = 1.0
     mixup: Share = 0.0
     calm_ending: Share = 0.15
-    scale: float = Field(0.5, ge=0, le=0.9)
+    scale: float = Field(default=0.5, ge=0, le=0.9)
     shift: Share = 0.1
     flip: Share = 0.5
-    hue: float = Field(0.015, ge=0, le=0.5)
+    hue: float = Field(default=0.015, ge=0, le=0.5)
     saturation: Share = 0.6
-    value: float = Field(0.4, ge=0, le=0.9)
+    value: float = Field(default=0.4, ge=0, le=0.9)
 
 
 class Recipe(Settings):
@@ -37,13 +37,13 @@ class Recipe(Settings):
     anchors: Annotated[Anchors | None, Auto] = None
     epochs: Count = None
     batch: Count = None
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     optimiser: Literal["muon", "adamw"] = "muon"
-    learning_rate: float = Field(8e-3, gt=0, le=1)
+    learning_rate: float = Field(default=8e-3, gt=0, le=1)
     weight_decay: Share = 0.05
     backbone_rate: Annotated[Share | None, Auto] = None
     freeze: Annotated[Share | None, Auto] = None
-    start_size: float = Field(1.0, ge=0.25, le=1)
+    start_size: float = Field(default=1.0, ge=0.25, le=1)
     assignment: Literal["dynamic", "static"] = "dynamic"
     augment: Augmentation = Augmentation()
     workers: Annotated[Annotated[int, Field(ge=0, le=256)] | None, Auto] = None

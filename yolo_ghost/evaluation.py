@@ -52,7 +52,8 @@ def open_split(
         name == "val" or (name is None and not whole_by_default)
     ):
         log.warning(
-            "%s has no val split, so the part that training sets aside is scored; --split train scores all of it.",
+            "%s has no val split, so the part that training sets aside is scored; "
+            "--split train scores all of it.",
             data,
         )
         return dataset, "val (held out)", dataset.train_and_val()[1]
@@ -70,7 +71,8 @@ def detect_records(
     labels = np.array(match_names(detector.names, dataset.names))
     if (labels < 0).all():
         raise InputError(
-            f"{dataset.path}: none of its classes ({', '.join(dataset.names[:5])}) is one of the model's ({', '.join(detector.names[:5])})"
+            f"{dataset.path}: none of its classes ({', '.join(dataset.names[:5])}) is one of "
+            f"the model's ({', '.join(detector.names[:5])})"
         )
     if (labels < 0).any():
         selection = selection.model_copy(

@@ -52,7 +52,7 @@ def _write(network: Network, path: Path, half: bool) -> None:
 
 
 def _errors(network: Network, path: Path) -> tuple[float, float]:
-    """The largest error of a box, as a share of its size, and of a score. It fails past the tolerance."""
+    """The largest errors of a box, as a share of its size, and of a score."""
     blotches = np.random.default_rng(0).integers(0, 256, (6, 6, 3), np.uint8)
     image = resize(blotches, *network.spec.size)
     runtime = open_runtime(path, "onnxruntime" if path.suffix == ".onnx" else "auto")
@@ -65,7 +65,8 @@ def _errors(network: Network, path: Path) -> tuple[float, float]:
     )
     if not (boxes.mean() < BOX_TOLERANCE and scores.mean() < SCORE_TOLERANCE):
         raise InputError(
-            f"the export differs from torch (boxes by {boxes.mean():.3f}, scores by {scores.mean():.3f}), so it was not written"
+            f"the export differs from torch (boxes by {boxes.mean():.3f}, scores by "
+            f"{scores.mean():.3f}), so it was not written"
         )
     return float(boxes.max()), float(scores.max())
 
@@ -107,7 +108,8 @@ def export_model(
     destination = _destination(out, kind)
     if int8 and kind == "ncnn":
         raise InputError(
-            "--int8 is for onnx and openvino; quantise an ncnn export with ncnn's own ncnn2table and ncnn2int8"
+            "--int8 is for onnx and openvino; quantise an ncnn export with ncnn's own "
+            "ncnn2table and ncnn2int8"
         )
     if int8 and not data:
         raise InputError("--int8 needs --data, to calibrate on")

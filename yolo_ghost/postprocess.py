@@ -17,10 +17,10 @@ BLOCK = 128
 
 
 class Selection(Settings):
-    conf: float = Field(0.25, ge=0, le=1)
-    iou: float = Field(0.5, ge=0, le=1)
+    conf: float = Field(default=0.25, ge=0, le=1)
+    iou: float = Field(default=0.5, ge=0, le=1)
     nms: Literal["iou", "diou"] = "iou"
-    max_detections: int = Field(300, ge=1, le=limits.CANDIDATES)
+    max_detections: int = Field(default=300, ge=1, le=limits.CANDIDATES)
     multi_label: bool = False
     only: tuple[int, ...] | None = None
 
@@ -72,6 +72,6 @@ def select(
     chosen = chosen[np.argsort(-table.ravel()[chosen], kind="stable")]
     xyxy = placement.to_original(candidates.xyxy[rows[chosen // len(names)]])
     found = Detections(xyxy, table.ravel()[chosen], chosen % len(names), names)[
-        (sizes(xyxy) > 0).all(1)
+        sizes(xyxy).min(1) > 0
     ]
     return found[suppress(found.xyxy, found.labels, selection)]

@@ -74,13 +74,13 @@ class Architecture(Settings):
     neck: Literal["lean", "plain", "classic"] = "lean"
     neck_widths: tuple[Width, Width, Width] = (64, 96, 160)
 
-    width: float = Field(1.0, ge=0.1, le=4)
-    ghost_ratio: int = Field(2, ge=2, le=8)
+    width: float = Field(default=1.0, ge=0.1, le=4)
+    ghost_ratio: int = Field(default=2, ge=2, le=8)
     primary_kernel: Kernel = 1
     cheap_kernel: Kernel = 3
 
     regnet: RegNet = "regnetx_004"
-    stage_ghost_share: float = Field(0.5, ge=0.1, le=0.9)
+    stage_ghost_share: float = Field(default=0.5, ge=0.1, le=0.9)
     stage_mix: bool = True
     stage_cheap_kernel: Kernel = 1
 

@@ -56,7 +56,8 @@ def write_shapes(folder: Path, train: int, val: int, width: int = 160, height: i
         for index in range(count):
             pixels, shapes = draw_shapes(random, width, height)
             rows = (
-                f"{label} {(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height} {(x2 - x1) / width} {(y2 - y1) / height}\n"
+                f"{label} {(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height} "
+                f"{(x2 - x1) / width} {(y2 - y1) / height}\n"
                 for label, x1, y1, x2, y2 in shapes
             )
             (folder / "images" / split / f"{split}{index}.jpg").write_bytes(
@@ -74,4 +75,6 @@ if __name__ == "__main__":
 
     demo = Path(sys.argv[1])
     write_shapes(demo / "shapes", train=128, val=32)
-    shutil.copyfile(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)), demo / "photo.jpg")
+    shutil.copyfile(
+        str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)), demo / "photo.jpg"
+    )

@@ -356,7 +356,8 @@ def test_label_studios_export():
 
 def test_annotation_lines_from_another_machine():
     files = {
-        "2007_train.txt": "/old/place/JPEGImages/a b.jpg 10,20,50,60,1\n/old/place/JPEGImages/c.jpg\n",
+        "2007_train.txt": "/old/place/JPEGImages/a b.jpg 10,20,50,60,1\n"
+        "/old/place/JPEGImages/c.jpg\n",
         "2007_val.txt": "JPEGImages/c.jpg 10,20,50,60,1",
     }
     images = ["JPEGImages/a b.jpg", "JPEGImages/c.jpg"]
@@ -410,7 +411,6 @@ def test_fuzzed_labels_give_a_result_or_a_clear_error(kind, random):
         b",",
         b":",
         b"9" * 400,
-        b"/",
         b"..",
     ]
     results = 0

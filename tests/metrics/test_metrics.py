@@ -135,6 +135,9 @@ def test_coco_numbers_equal_pycocotools(seed):
 
 def test_the_published_coco_numbers(shared):
     folder = shared / "data/coco-scores"
-    expected = "0.503647 0.696973 0.571667 0.593252 0.557991 0.489363 0.386813 0.593680 0.595353 0.654764 0.603130 0.553744"
+    expected = (
+        "0.503647 0.696973 0.571667 0.593252 0.557991 0.489363 0.386813 0.593680 0.595353 "
+        "0.654764 0.603130 0.553744"
+    )
     stats = yolo_ghost.evaluate(folder / "truth.json", detections=folder / "detections.json").stats
     assert stats == pytest.approx(list(map(float, expected.split())), abs=1e-6)

@@ -202,7 +202,7 @@ def test_two_processes_share_a_cold_cache(shapes, tmp_path):
         "--json",
         "-",
         "--conf",
-        "0.001",
+        "0",
         "--runtime",
         "openvino",
     ]
@@ -234,7 +234,8 @@ def test_a_warm_prediction_never_imports_torch(python, trained, shapes):
 WATCHED = """
 import json, os, sys
 events = []
-sys.addaudithook(lambda name, details: name.startswith(("socket.conn", "socket.get", "socket.send", "urllib", "os.fork")) and events.append(name))
+watched = "socket.conn", "socket.get", "socket.send", "urllib", "os.fork"
+sys.addaudithook(lambda name, details: name.startswith(watched) and events.append(name))
 import yolo_ghost
 model, data = sys.argv[1:]
 for runtime in ("auto", "openvino", "onnxruntime"):

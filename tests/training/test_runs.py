@@ -90,7 +90,10 @@ def test_minutes_end_annealed_and_a_missing_val_is_set_aside(cli, few):
 
 def test_five_kills_end_in_the_weights_of_an_unbroken_run(few, random, trained):
     """Checkpoints come after every step here, so that kills also land in the middle of one."""
-    script = "import sys, yolo_ghost.cli.main as cli, yolo_ghost.training.loop as loop; loop.CHECKPOINT_SECONDS = 0; sys.exit(cli.main())"
+    script = (
+        "import sys, yolo_ghost.cli.main as cli, yolo_ghost.training.loop as loop; "
+        "loop.CHECKPOINT_SECONDS = 0; sys.exit(cli.main())"
+    )
     options = [
         "train",
         "--data",

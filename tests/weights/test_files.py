@@ -79,7 +79,10 @@ def test_imagenet_weights_come_from_model_data_or_else_the_hub(monkeypatch):
 
 
 def test_anchors_as_the_reference_writes_them():
-    text = "\ufeff12, 16,  19, 36,  40, 28,  36, 75,  76, 55,  72, 146,  142, 110,  192, 243,  459, 401"
+    text = (
+        "\ufeff12, 16,  19, 36,  40, 28,  36, 75,  76, 55,  72, 146,  142, 110,  192, 243,  "
+        "459, 401"
+    )
     assert read_anchors(write("a.txt", text)) == DARKNET_ANCHORS
     with pytest.raises(InputError, match="18 positive numbers"):
         read_anchors(write("a.txt", "1,2,3"))

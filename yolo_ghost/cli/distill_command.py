@@ -64,6 +64,7 @@ def run(options: Namespace) -> None:
     recipe = ["--cfg", options.cfg] if options.cfg else []
     shared.say(
         options,
-        f"Wrote {result.path}: {result.crops} crops, loss {result.loss:.3f} (1 is no better than a constant)",
+        f"Wrote {result.path}: {result.crops} crops, loss {result.loss:.3f} (1 is no better "
+        "than a constant)",
         shared.next_command("train", "--data", "YOUR_DATA", *recipe, "--init", result.path),
     )

@@ -30,7 +30,8 @@ def run(options: Namespace) -> None:
     result = api.export(**shared.keywords(options, "started"))
     lines = [
         f"Wrote {result.path}",
-        f"Largest error against torch: {result.box_error:.1e} of a box's size, {result.score_error:.1e} in a score",
+        f"Largest error against torch: {result.box_error:.1e} of a box's size, "
+        f"{result.score_error:.1e} in a score",
     ]
     if result.before_int8 and result.after_int8:
         pairs = ("float", result.before_int8), ("int8", result.after_int8)

@@ -54,7 +54,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _viewer() -> Callable[[Pixels, bool], bool]:
     if not cv2.currentUIFramework():
         raise InputError(
-            "--show needs the opencv-python build and a screen: pip uninstall opencv-python-headless && pip install opencv-python"
+            "--show needs the opencv-python build and a screen: "
+            "pip uninstall opencv-python-headless && pip install opencv-python"
         )
 
     def show(pixels: Pixels, still: bool) -> bool:

@@ -22,7 +22,9 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     },
     "cfg": {
         "metavar": "NAME_OR_FILE",
-        "help": "a recipe: ghostnet (default), g-ghostnet, ghostnet-classic, voc, coco or a YAML file",
+        "help": (
+            "a recipe: ghostnet (default), g-ghostnet, ghostnet-classic, voc, coco or a YAML file"
+        ),
     },
     "set": {
         "metavar": "KEY=VALUE",

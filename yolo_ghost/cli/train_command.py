@@ -33,7 +33,8 @@ def run(options: Namespace) -> int:
     if logging.getLogger("yolo_ghost").isEnabledFor(logging.INFO):
         shared.say(
             options,
-            f"Best on validation: AP50 {result.ap50:.3f}, AP {result.ap:.3f} ({result.epochs} epochs)",
+            f"Best on validation: AP50 {result.ap50:.3f}, AP {result.ap:.3f} ({result.epochs} "
+            "epochs)",
             f"Model: {result.best}; its curves and settings are beside it",
             shared.next_command(
                 "eval",

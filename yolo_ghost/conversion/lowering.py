@@ -2,7 +2,7 @@
 
 Batch norm is folded into the convolutions. A concatenation is put off, and its parts kept
 apart, until something needs it whole. Each part is padded with zero channels to a multiple of the
-CPU's vector, so that runtimes can concatenate in place and skip their slow edge loops.
+CPU's vector, so that runtimes skip their slow edge loops.
 """
 
 import operator

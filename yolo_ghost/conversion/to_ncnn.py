@@ -22,6 +22,7 @@ FUSED: dict[Function, dict[int, Any]] = {
 }
 LAYERS: dict[Function, tuple[str, dict[int, Any]]] = {
     "relu": ("ReLU", {}),
+    "relu6": ("Clip", {0: 0.0, 1: 6.0}),
     "hard_sigmoid": ("HardSigmoid", {0: f"{1 / 6:e}", 1: 0.5}),
     "exp": ("UnaryOp", {0: 7}),
 }

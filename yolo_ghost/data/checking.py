@@ -41,7 +41,8 @@ def settle_classes(
                 labels[name] = by_key[spelling_key(name)]
                 reading.note(
                     sample.label_file,
-                    f"the label {name!r} ({used[name]} boxes in all) is read as {names[labels[name]]!r}",
+                    f"the label {name!r} ({used[name]} boxes in all) is read as "
+                    f"{names[labels[name]]!r}",
                 )
             else:
                 reading.fail(
@@ -105,7 +106,8 @@ def _size(sample: Sample, reading: Reading) -> tuple[int, int, int]:
             return width, height, turn
         reading.note(
             sample.label_file,
-            f"gives the size {declared[0]:g} x {declared[1]:g}, but {os.path.basename(sample.image)} is {width} x {height}, which is used",
+            f"gives the size {declared[0]:g} x {declared[1]:g}, but "
+            f"{os.path.basename(sample.image)} is {width} x {height}, which is used",
         )
     return width, height, 1
 

@@ -103,7 +103,8 @@ def read_coco(path: Path, images: Path | None, reading: Reading) -> list[Sample]
     content = _load(path)
     if not isinstance(content, dict):
         raise InputError(
-            f"{path}: not COCO annotations: expected an object with images, annotations and categories"
+            f"{path}: not COCO annotations: expected an object with images, annotations and "
+            "categories"
         )
     reading.formats.add("coco")
     folders = list(
@@ -141,7 +142,8 @@ def read_coco(path: Path, images: Path | None, reading: Reading) -> list[Sample]
             if name is None:
                 reading.fail(
                     path,
-                    f"annotation {place}: category {entry['category_id']!r} is not among the categories",
+                    f"annotation {place}: category {entry['category_id']!r} is not among the "
+                    "categories",
                     "fatal",
                 )
             elif sample is None:

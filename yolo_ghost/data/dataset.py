@@ -173,5 +173,6 @@ def _judge(path: Path, splits: dict[str, list[Record]], reading: Reading) -> Non
         if shared := sum(record.path in trained_on for record in splits.get(split, ())):
             reading.note(
                 path,
-                f"{shared} images are in both train and {split}, so scores on {split} will be too high",
+                f"{shared} images are in both train and {split}, so scores on {split} will be "
+                "too high",
             )

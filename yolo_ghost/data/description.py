@@ -40,7 +40,7 @@ class Description:
         ]
 
     def _resolve(self, written: Path, key: str) -> Path:
-        """As written, or else by its last parts beside the YAML, since exports carry stale paths."""
+        """As written, or else by its last parts beside the YAML: exports carry stale paths."""
         here = self.path.absolute().parent
         parts = [part for part in written.parts[written.is_absolute() :] if part != ".."]
         # A bare `images` could be any split's.

@@ -51,7 +51,7 @@ def recognise(path: Path, reading: Reading, images: Path | None = None) -> Layou
 
 
 def _joined(layouts: list[Layout]) -> Layout:
-    joined = defaultdict(list)
+    joined: Layout = defaultdict(list)
     for layout in layouts:
         for split, loaders in layout.items():
             joined[split] += loaders
@@ -100,10 +100,11 @@ def _folder(folder: Path, reading: Reading, images: Path | None, described: bool
     if (
         len(inner) == 1
         and inner[0].is_dir()
+        and not inner[0].is_symlink()
         and inner[0].name.lower() not in IMAGE_FOLDERS
         and not split_named(inner[0].name)
     ):
-        return _folder(inner[0], reading, images)
+        return _folder(inner[0], reading, images, described)
     return _paired_folder(folder, reading)
 
 
@@ -169,7 +170,7 @@ def _voc_set(root: Path, listing: Path, without: Path | None, reading: Reading) 
     everything = [image for folder in folders for image in find_images(folder)]
     by_name = {name: image for image in everything for name in (image.stem, image.name)}
     left_out = {name for _, name in read_lines(without)} if without else set()
-    images = {}
+    images: dict[Path, None] = {}
     for number, line in read_lines(listing):
         name = PurePosixPath(line.replace("\\", "/")).name
         if name not in by_name:

@@ -31,7 +31,8 @@ def read_listing(listing: Path, reading: Reading) -> list[Sample]:
         if (image := _locate(line[:end], listing)) is None:
             reading.fail(
                 listing,
-                f"line {number}: no image {line[:end][:300]!r} in {listing.parent} or the working directory",
+                f"line {number}: no image {line[:end][:300]!r} in {listing.parent} or the "
+                "working directory",
                 "fatal",
             )
             continue

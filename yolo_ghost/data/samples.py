@@ -84,13 +84,15 @@ class Reading:
     def class_name(self, index: float, file: object, line: int) -> str | None:
         if self.names is None:
             raise InputError(
-                f"{file}: its classes are numbers, and no class list was found; give one with --classes FILE, or put a classes.txt beside the labels"
+                f"{file}: its classes are numbers, and no class list was found; "
+                "give one with --classes FILE, or put a classes.txt beside the labels"
             )
         if index.is_integer() and 0 <= index < len(self.names):
             return self.names[int(index)]
         self.fail(
             file,
-            f"line {line}: class {index:g} is not in the class list, which runs from 0 to {len(self.names) - 1}",
+            f"line {line}: class {index:g} is not in the class list, which runs from 0 to "
+            f"{len(self.names) - 1}",
             "fatal",
         )
         return None

@@ -1,7 +1,6 @@
 """YOLO label files: a class, then the centre and size as fractions of the image, on each line."""
 
 import math
-import re
 from pathlib import Path
 
 from yolo_ghost.data.samples import Box, Reading, Sample
@@ -13,10 +12,10 @@ LARGEST_FRACTION = 2.0
 
 
 def _numbers(line: str) -> list[float]:
-    words = line.partition("#")[0].split()
+    words = line.partition("#")[0].replace(";", " ").split()
     if len(words) < 5:
-        words = re.findall(r"[^\s,;]+", " ".join(words))
-    return [float(word.rstrip(",;").replace(",", ".")) for word in words]
+        words = " ".join(words).replace(",", " ").split()
+    return [float(word.rstrip(",").replace(",", ".")) for word in words]
 
 
 def read_yolo(image: Path, labels: Path, reading: Reading) -> Sample | None:

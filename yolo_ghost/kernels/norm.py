@@ -28,8 +28,8 @@ def measure(z: Any, count: int, state: Any) -> None:
             value = block[index] - origin
             plain += value
             squared += value * value
-        first += plain
-        second += squared
+        first += float(plain)
+        second += float(squared)
     state[MEAN] = origin + first / count
     state[VARIANCE] = max(second / count - (first / count) ** 2, 0.0)
 
@@ -77,8 +77,8 @@ def backward(
             gradient = gradient if (result > low) & (result < high) else zero
             plain += gradient
             centred += gradient * (value - mean)
-        total += plain
-        weighted += centred
+        total += float(plain)
+        weighted += float(centred)
     variance = state[VARIANCE] + epsilon
     state[GAIN_GRADIENT] = weighted / np.sqrt(variance)
     state[BIAS_GRADIENT] = total

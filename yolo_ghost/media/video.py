@@ -35,7 +35,10 @@ class VideoFrame:
         size = width, height = (
             (frame.height, frame.width) if turns % 2 else (frame.width, frame.height)
         )
-        if needed and (scale := (max if fill else min)(needed[0] / width, needed[1] / height)) < 1:
+        if (
+            needed
+            and (scale := (max if fill else min)(needed[0] / width, needed[1] / height)) <= 0.5
+        ):
             size = max(1, round(width * scale)), max(1, round(height * scale))
         if not hasattr(_per_thread, "reformatters"):
             _per_thread.reformatters = VideoReformatter(), VideoReformatter()
@@ -95,5 +98,6 @@ def read_frames(source: str, live: bool = False) -> Generator[VideoFrame, None, 
             and previous.time + previous.duration < promised - max(1, 2 * usual)
         ):
             raise InputError(
-                f"{source}: is truncated: it ends after {float(previous.time):.1f} of {float(promised):.1f} seconds"
+                f"{source}: is truncated: it ends after {float(previous.time):.1f} of "
+                f"{float(promised):.1f} seconds"
             )

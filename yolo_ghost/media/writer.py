@@ -9,7 +9,7 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.media.video import VideoFrame, open_video
@@ -111,8 +111,8 @@ class VideoWriter:
                 self._video.width,
                 self._video.height,
                 "yuv420p",
-                dst_colorspace="ITU709",
-                dst_color_range="MPEG",
+                dst_colorspace=BT709,
+                dst_color_range=ColorRange.MPEG,
             )
             frame.pts = self._last_pts = max(round(source.time / TIME_BASE), self._last_pts + 1)
             frame.time_base = TIME_BASE

@@ -50,7 +50,8 @@ class GhostStage(nn.Module):
         self.thin_width = int(width * (1 - shape.stage_ghost_share) / thin_group) * thin_group
         if self.thin_width == 0:
             raise InputError(
-                f"stage_ghost_share {shape.stage_ghost_share} leaves {shape.regnet} no thin channels; lower it"
+                f"stage_ghost_share {shape.stage_ghost_share} leaves {shape.regnet} no thin "
+                "channels; lower it"
             )
         ghost_width = width - self.thin_width
         self.first = Block(inputs, width, 2, group_width)

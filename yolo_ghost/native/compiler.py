@@ -1,4 +1,4 @@
-"""From ONNX to one block of bytes: the program's description, its machine code and its constants."""
+"""From ONNX to one block of bytes: a description, the machine code and its constants."""
 
 import json
 import logging

@@ -96,7 +96,7 @@ class Value:
         )
 
     def exp(self) -> "Value":
-        """2 to a whole power, by its bits, times a series for the rest: right to 3 parts in 10^6."""
+        """A power of 2, by its bits, times a series for the rest: right to 3 parts in 10^6."""
         builder, whole_numbers = self.code.ir, ir.VectorType(INT32, self.lanes)
         power = self.at_least(-60).at_most(60) * math.log2(math.e)
         biased = builder.fptosi((power + 127.5).raw, whole_numbers)

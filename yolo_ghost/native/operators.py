@@ -1,6 +1,6 @@
 """The code of each kind of step. Sums for a tile of cells and channels stay in registers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -49,7 +49,10 @@ def _packed(frame: Frame, runs: list[tuple[int, int, tuple[int, ...]]]) -> tuple
 
 
 def _accumulate(
-    sums: list[Value], weights: Value, panel: tuple[int, ...], inputs: list[Callable[[int], Value]]
+    sums: list[Value],
+    weights: Value,
+    panel: tuple[int, ...],
+    inputs: Sequence[Callable[[int], Value]],
 ) -> None:
     """One input channel's part of a tile. `sums` runs over cells, then over the panel."""
     factors = [(weights + offset).load(lanes) for offset, lanes in _offsets(panel)]

@@ -89,8 +89,7 @@ class Plan:
         return self.steps[-1].out
 
     def _translate(self, node: Any) -> Any:
-        x, *others = (self._values.get(name) for name in node.input)
-        assert x is not None
+        x, *others = (self._values[name] for name in node.input if name)
         settings = {
             attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute
         }

@@ -11,7 +11,10 @@ def host_features() -> Any:
 
 def host_name() -> str:
     """Code made under one name runs wherever the name is the same."""
-    return f"{binding.llvm_version_info} {binding.get_process_triple()} {binding.get_host_cpu_name()} {host_features().flatten()}"
+    return (
+        f"{binding.llvm_version_info} {binding.get_process_triple()} "
+        f"{binding.get_host_cpu_name()} {host_features().flatten()}"
+    )
 
 
 def host_machine() -> Any:

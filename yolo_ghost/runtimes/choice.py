@@ -80,7 +80,8 @@ def open_runtime(
         return import_extra("yolo_ghost.runtimes.torch").TorchRuntime.load(path, device)
     if accelerated:
         raise InputError(
-            f"for device {device!r}, give the .safetensors model to the torch runtime; the others run on the CPU"
+            f"for device {device!r}, give the .safetensors model to the torch runtime; "
+            "the others run on the CPU"
         )
     if runtime == "ncnn" or readers == ("ncnn",):
         return _open_ncnn(path)
@@ -95,7 +96,8 @@ def open_runtime(
                 return opened
     if runtime == "native":
         raise InputError(
-            "native runs GhostNet with the lean or classic neck, on x86-64 Linux with AVX2; use --runtime openvino"
+            "native runs GhostNet with the lean or classic neck, on x86-64 Linux with AVX2; "
+            "use --runtime openvino"
         )
     missing = "openvino" if runtime == "auto" else runtime
     raise InputError(f"{missing} is not installed; run: pip install {missing}")

@@ -99,7 +99,7 @@ class Crops(torch.utils.data.Dataset[Tensor]):
             min(rows, math.ceil(extent / stretch)),
         )
         left, top = random.integers(columns - width + 1), random.integers(rows - height + 1)
-        crop = resize(pixels[top : top + height, left : left + width], side, side)
+        crop: Any = resize(pixels[top : top + height, left : left + width], side, side)
         return jitter_colour(
             cv2.flip(crop, 1) if random.random() < 0.5 else crop, random, 0.03, 0.4, 0.3
         )

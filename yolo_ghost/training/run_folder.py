@@ -56,7 +56,7 @@ class RunFolder:
         self.metrics, self.config = path / "metrics.csv", path / "config.yaml"
 
     def saved_progress(self, resume: bool) -> Progress | None:
-        """None for a fresh start. A run that was stopped before its first checkpoint starts again."""
+        """None for a fresh start, which a run stopped before its first checkpoint also gets."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path}: is a file, and --out needs a folder")
         taken = any(file.exists() for file in (self.best, self.last, self.metrics, self.config))
@@ -67,7 +67,8 @@ class RunFolder:
         if not self.last.exists():
             if self.best.exists():
                 raise InputError(
-                    f"{self.last}: is missing, so the run cannot be resumed; to train on, use --init {self.best} with a new --out"
+                    f"{self.last}: is missing, so the run cannot be resumed; to train on, use "
+                    f"--init {self.best} with a new --out"
                 )
             return None
         text = read_metadata(self.last).get(TRAINING)

@@ -163,7 +163,8 @@ def backbone_state(state: Mapping[str, Tensor], source: object) -> State:
 def imagenet_file(shape: Architecture) -> Path:
     if shape.backbone != "ghostnet":
         raise InputError(
-            "G-GhostNet's ImageNet weights are not on a hub; give --init the authors' .pth file, or one from `yolo-ghost distill`"
+            "G-GhostNet's ImageNet weights are not on a hub; "
+            "give --init the authors' .pth file, or one from `yolo-ghost distill`"
         )
     local = shipped("model_data") / "ghostnet_weights.pth"
     for path in (Path("model_data", local.name), local):
