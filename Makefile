@@ -6,6 +6,8 @@ BIN := .venv/bin
 .venv/installed: requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements.txt
+# For the tracking example. Its own requirements would replace the headless OpenCV.
+	$(BIN)/pip install --quiet --no-deps trackers
 	touch $@
 
 test: .venv/installed

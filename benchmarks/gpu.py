@@ -68,10 +68,7 @@ def loader_rate(sample: Path, batch: int, device: torch.device) -> float:
         host.image_cache_bytes(workers),
     )
     keys = [BatchKey(step, 0) for step in range(20 * (workers + 1))]
-    times = [
-        time.perf_counter()
-        for _ in torch.utils.data.DataLoader(batches, None, sampler=keys, num_workers=workers)
-    ]
+    times = [time.perf_counter() for _ in host.load_ahead(batches, keys, workers, device)]
     return batch * (len(times) - 1) / (times[-1] - times[0])
 
 

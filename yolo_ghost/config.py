@@ -18,6 +18,13 @@ Auto = BeforeValidator(lambda value: None if value in ("auto", "null", "") else 
 Count = Annotated[Annotated[int, Field(ge=1, le=10**6)] | None, Auto]
 
 
+def _paired(value: Any) -> Any:
+    """Anchors may also be written as `yolo-ghost anchors` prints them."""
+    numbers = value.split(",") if isinstance(value, str) else value
+    flat = isinstance(numbers, list) and not any(isinstance(item, list | tuple) for item in numbers)
+    return [numbers[index : index + 2] for index in range(0, len(numbers), 2)] if flat else value
+
+
 class Augmentation(Settings):
     mosaic: Share = 1.0
     mixup: Share = 0.0
@@ -34,7 +41,7 @@ class Recipe(Settings):
     model: Architecture = Architecture()
     init: Annotated[str | None, Auto] = None
     size: Annotated[Size | None, Auto] = None
-    anchors: Annotated[Anchors | None, Auto] = None
+    anchors: Annotated[Anchors | None, BeforeValidator(_paired), Auto] = None
     epochs: Count = None
     batch: Count = None
     seed: int = Field(default=0, ge=0, lt=2**63)

@@ -22,6 +22,7 @@ TRAIN_MODULES = frozenset(
         "ncnn",
         "huggingface_hub",
         "psutil",
+        "safetensors",
     }
 )
 

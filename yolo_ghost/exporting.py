@@ -106,6 +106,12 @@ def export_model(
     classes: PathLike | None,
 ) -> ExportResult:
     destination = _destination(out, kind)
+    rival = {"openvino": ".param", "ncnn": ".xml"}.get(kind)
+    if rival and destination.with_suffix(rival).exists():
+        raise InputError(
+            f"{out}: its .bin would replace that of {destination.with_suffix(rival)}; "
+            "choose another --out"
+        )
     if int8 and kind == "ncnn":
         raise InputError(
             "--int8 is for onnx and openvino; quantise an ncnn export with ncnn's own "

@@ -345,6 +345,10 @@ def test_data_yaml(text):
     assert boxes(dataset) == [CAT] and dataset.names == ("cat", "no")
 
 
+def test_our_own_reports_in_the_folder_are_not_taken_for_labels():
+    assert boxes(dataset_of(FORMATS["voc"] | {"eval/scores.json": '{"images": 1}'})) == [CAT]
+
+
 def test_label_studios_export():
     files = {
         "labels/a.txt": YOLO_CAT,

@@ -103,6 +103,12 @@ def test_truncated_files_are_refused_by_name(random, suffix, kept, tmp_path):
             read(write(f"cut.{suffix}", content[: int(len(content) * kept)]))
 
 
+def test_a_png_damaged_in_the_middle_is_found_from_its_checksums():
+    content = write_image("a.png").read_bytes()
+    with pytest.raises(InputError, match=r"a\.png"):
+        read_header(write("a.png", content[:60] + b"oops" + content[64:]))
+
+
 def test_a_large_jpeg_is_decoded_no_larger_than_needed():
     picture = read_image(write_image("a.jpg", (4000, 3000)), (416, 416))
     assert (picture.pixels.shape, picture.width, picture.height) == ((375, 500, 3), 4000, 3000)

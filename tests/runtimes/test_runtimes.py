@@ -162,6 +162,12 @@ def test_an_export_that_differs_from_torch_is_not_written(trained, monkeypatch):
     assert not list(Path().iterdir())
 
 
+def test_one_export_never_replaces_anothers_weights(trained):
+    write("a.xml", "")
+    with pytest.raises(InputError, match="would replace"):
+        yolo_ghost.export(trained.best, format="ncnn", out="a.param")
+
+
 def test_the_bundled_detectors_two_forms_are_equal(random):
     image = random.integers(0, 256, (160, 192, 3), np.uint8)
     shipped, reference = (

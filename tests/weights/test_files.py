@@ -11,6 +11,7 @@ import yolo_ghost
 from tests.support import write
 from yolo_ghost import Detector, InputError
 from yolo_ghost.anchors import read_anchors
+from yolo_ghost.config import load_recipe, parse_settings
 from yolo_ghost.spec import DARKNET_ANCHORS, METADATA_KEY, Architecture, ModelSpec
 from yolo_ghost.training.start import find_start
 from yolo_ghost.weights.file import load_network, read_state, write_weights
@@ -84,6 +85,7 @@ def test_anchors_as_the_reference_writes_them():
         "459, 401"
     )
     assert read_anchors(write("a.txt", text)) == DARKNET_ANCHORS
+    assert load_recipe(None, parse_settings([f"anchors={text[1:]}"])).anchors == DARKNET_ANCHORS
     with pytest.raises(InputError, match="18 positive numbers"):
         read_anchors(write("a.txt", "1,2,3"))
 

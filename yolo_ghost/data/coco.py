@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -44,7 +45,7 @@ def is_coco(path: Path) -> bool:
         ends = file.read(2**16)
         file.seek(max(0, path.stat().st_size - 2**16))
         ends = (ends + file.read(2**16)).replace(b"\0", b"")
-    return any(key in ends for key in (b'"images"', b'"annotations"', b'"file_name"'))
+    return re.search(rb'"(images|annotations)"\s*:\s*\[|"file_name"', ends) is not None
 
 
 def _key(identifier: Any) -> str:

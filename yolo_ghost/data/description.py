@@ -17,7 +17,7 @@ class Description:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.values = read_yaml(path)
-        for key in sorted(self.values.keys() - set(_KEYS) - {"name"}):
+        for key in sorted(self.values.keys() - set(_KEYS) - {"name", "trainval"}):
             for nearest in difflib.get_close_matches(key.lower(), _KEYS, 1, 0.75):
                 raise InputError(f"{path}: unknown key {key!r}; did you mean {nearest!r}?")
 

@@ -12,12 +12,11 @@ from yolo_ghost.data.pairing import (
     IMAGE_FOLDERS,
     LABEL_FOLDERS,
     Pairing,
-    is_label_name,
     label_files_near,
 )
 from yolo_ghost.data.samples import Reading, Sample, split_named
 from yolo_ghost.errors import InputError
-from yolo_ghost.media.images import find_images, is_image_name, walk
+from yolo_ghost.media.images import find_images
 from yolo_ghost.names import read_names
 from yolo_ghost.text import read_lines, read_yaml
 
@@ -111,20 +110,14 @@ def _folder(folder: Path, reading: Reading, images: Path | None, described: bool
 def _paired_folder(folder: Path, reading: Reading) -> Layout:
     """Images and label files anywhere below; the folders' names give the splits."""
     folder = folder.resolve() if ".." in folder.parts else folder.absolute()
-    files = list(walk(folder))
-    images = [path for path in files if is_image_name(path.name)]
+    images = find_images(folder)
     depth = len(folder.parts)
     images = [
         path for path in images if IMAGE_FOLDERS & {part.lower() for part in path.parts[depth:-1]}
     ] or images
     if not images:
         raise InputError(f"{folder}: holds no images, COCO JSON or data.yaml")
-    labels = {path for path in files if is_label_name(path.name)} | set(
-        label_files_near([folder])
-        if IMAGE_FOLDERS & {part.lower() for part in folder.parts[-2:]}
-        else ()
-    )
-    pairing = Pairing(images, sorted(labels))
+    pairing = Pairing(images, label_files_near([folder]))
     for path in pairing.unused:
         if pairing.suffix == ".xml" or (
             path.parent != folder and LABEL_FOLDERS & {part.lower() for part in path.parts}

@@ -111,6 +111,7 @@ def read_header(path: PathLike) -> tuple[int, int, int]:
     """
     with _opened(path) as (image, file):
         turn = orientation(image)
+        image.verify()
         file.seek(-8, io.SEEK_END)
         if file.read().endswith(_WHOLE_FILE_ENDS):
             return *_upright_size(image, turn), turn

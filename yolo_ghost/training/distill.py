@@ -150,9 +150,7 @@ def distill_backbone(
         for step in itertools.count(schedule.step):
             yield step, max(side for begin, side in CROPS if begin <= schedule.progress)
 
-    loader = torch.utils.data.DataLoader(
-        crops, None, sampler=keys(), num_workers=workers, pin_memory=device.type == "cuda"
-    )
+    loader = host.load_ahead(crops, keys(), workers, device)
     recent: deque[Tensor] = deque(maxlen=50)
     last_saved = time.monotonic()
     with progress_bar(schedule.progress) as bar:

@@ -3,9 +3,13 @@
 import ctypes
 import multiprocessing
 import platform
+from collections.abc import Iterable
+from typing import Any
 
+import cv2
 import psutil
 import torch
+from torch.utils.data import DataLoader
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
@@ -24,6 +28,25 @@ def loader_workers(device: torch.device, processes: int = 1) -> int:
         torch.get_num_threads() if device.type == "cpu" else (psutil.cpu_count() or 1) // processes
     )
     return cores // 8 if device.type == "cpu" else min(max(cores - 1, 1), 16)
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+
+
+def load_ahead(
+    batches: Any, keys: Iterable[Any], workers: int, device: torch.device
+) -> Iterable[Any]:
+    """`batches` gives a whole batch for each key."""
+    pinned = device.type == "cuda"
+    return DataLoader(
+        batches,
+        None,
+        sampler=keys,
+        num_workers=workers,
+        pin_memory=pinned,
+        worker_init_fn=_start_worker,
+    )
 
 
 def image_cache_bytes(workers: int, processes: int = 1) -> int:

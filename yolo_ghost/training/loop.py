@@ -13,6 +13,7 @@ from yolo_ghost.progress import progress_bar
 from yolo_ghost.runtimes.torch import TorchRuntime
 from yolo_ghost.structures import Record
 from yolo_ghost.training.batches import Batches, BatchKey
+from yolo_ghost.training.host import load_ahead
 from yolo_ghost.training.learner import Learner
 from yolo_ghost.training.run_folder import Epoch, Progress, RunFolder
 from yolo_ghost.training.schedule import Schedule
@@ -51,13 +52,7 @@ class Loop:
             return
         self._save()
         keys = (BatchKey(step, schedule.expected(step)) for step in itertools.count(schedule.step))
-        loader = torch.utils.data.DataLoader(
-            self.batches,
-            None,
-            sampler=keys,
-            num_workers=workers,
-            pin_memory=self.team.device.type == "cuda",
-        )
+        loader = load_ahead(self.batches, keys, workers, self.team.device)
         images = self.batches.batch * self.team.size
         with progress_bar(schedule.progress) as bar:
             for pixels, targets in loader:

@@ -1,5 +1,7 @@
 """A frozen timm network, as the source of the features that a backbone learns to give."""
 
+import logging
+
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +19,7 @@ class Teacher(nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
         timm = import_quietly("timm")
+        logging.getLogger("timm").setLevel(logging.ERROR)
         try:
             self.network = timm.create_model(
                 name.removeprefix("timm/"), pretrained=True, features_only=True

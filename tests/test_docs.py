@@ -1,0 +1,74 @@
+"""The manual's `sh` and `python` examples, run as written but for the length of training."""
+
+import importlib.util
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import yolo_ghost
+from tests.support import ROOT, write_video
+from yolo_ghost import api
+from yolo_ghost.config import Recipe
+from yolo_ghost.synthetic import draw_shapes, write_shapes
+
+PAGES = [ROOT / "README.md", ROOT / "model_data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SCRIPTS = {"train.py": "train", "predict.py": "predict", "eval_coco.py": "eval"}
+
+
+@pytest.fixture
+def workspace(trained, random, monkeypatch):
+    write_shapes(Path("my-data"), train=16, val=4)
+    shutil.copy("my-data/images/val/val0.jpg", "photo.jpg")
+    write_video("clip.mp4", [draw_shapes(random, 160, 128)[0]] * 3)
+    Path("runs/train").mkdir(parents=True)
+    shutil.copy(trained.best, "runs/train")
+    train = api.train
+    monkeypatch.setattr(
+        api,
+        "train",
+        lambda data, **options: train(data, **options | {"minutes": None, "epochs": 1, "size": 64}),
+    )
+
+
+@pytest.mark.usefixtures("workspace")
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples(page, cli):
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            if "trackers" not in code or importlib.util.find_spec("trackers"):
+                exec(code, {})
+            continue
+        for line in code.splitlines():
+            program, command, *arguments = shlex.split(line, comments=True)
+            assert program in ("yolo-ghost", "python")
+            run = cli(SCRIPTS.get(command, command), *arguments)
+            assert run.status == 0, run.err
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            assert anchor in [
+                title.lower().replace(" ", "-")
+                for title in re.findall("^#+ (.*)", linked.read_text(), re.MULTILINE)
+            ]
+
+
+def test_every_setting_is_documented():
+    manual = (ROOT / "docs/training.md").read_text()
+    for key, value in Recipe().model_dump().items():
+        for name in value if isinstance(value, dict) else [key]:
+            assert re.search(rf"`(--|\w*\.)?{name}`", manual), name
+
+
+def test_the_package_exports_what_the_manual_names():
+    assert all(callable(getattr(yolo_ghost, name)) for name in yolo_ghost.__all__)
