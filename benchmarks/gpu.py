@@ -82,7 +82,7 @@ def main() -> None:
     device = choose_device(options.device)
     on_gpu = device.type == "cuda"
     print(torch.cuda.get_device_name(device) if on_gpu else "No GPU: these are figures of the CPU.")
-    images, batch = (2048, 32) if on_gpu else (16, 4)
+    images, batch = (8192, 32) if on_gpu else (16, 4)
     sample = inputs.yolo_sample(options.data, images)
 
     rows = {

@@ -9,7 +9,7 @@ from typing import Any
 from yolo_ghost.config import parse_settings
 from yolo_ghost.errors import InputError, import_extra
 from yolo_ghost.results import Evaluation, ExportResult, TrainResult
-from yolo_ghost.storage import PathLike, write_json
+from yolo_ghost.storage import PathLike, refuse_foreign_json, write_json
 
 
 def deadline_after(minutes: float, started: float | None = None) -> float:
@@ -77,15 +77,16 @@ def evaluate(
 
     if model and detections:
         raise InputError("give a model or detections, not both")
+    refuse_foreign_json(json)
     dataset, split_name, records = evaluation.open_split(
         data, classes, split, needs_images=not detections
     )
     settings: dict[str, Any] = {"data": str(data), "split": split_name}
     if detections:
-        read, found = (
-            records,
-            read_results(Path(detections), records, dataset.names, dataset.category_ids),
-        )
+        found = read_results(Path(detections), records, dataset.names, dataset.category_ids)
+        if split is None and split_name == "train" and dataset.path.suffix.lower() != ".json":
+            records, found = evaluation.covered_records(dataset, records, found)
+        read = records
         settings["detections"] = str(detections)
     else:
         detector = Detector(model, runtime, device, size)

@@ -1,6 +1,7 @@
 """Choosing a torch device, and laying a network out in the way that is fastest on it."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -57,3 +58,11 @@ def mixed_precision(device: torch.device) -> torch.dtype | None:
 
 def autocast(device: torch.device, precision: torch.dtype | None) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, precision, enabled=precision is not None)
+
+
+@contextmanager
+def enough_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise InputError(f"the GPU is out of memory; {advice}") from None

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from yolo_ghost.data.checking import with_unique_ids
 from yolo_ghost.data.dataset import Dataset, open_dataset
 from yolo_ghost.data.samples import SPLITS, split_named
 from yolo_ghost.detector import Detector
@@ -46,8 +48,8 @@ def open_split(
 
     dataset = open_dataset(data, classes, choose, needs_images)
     dataset.report()
-    # A single file of labels, or the labels of given detections, are scored whole.
-    whole_by_default = not needs_images or dataset.path.suffix.lower() in (".json", ".txt")
+    # A single file of labels is scored whole, and so is a data set that others were run on.
+    whole_by_default = dataset.path.suffix.lower() in (".json", ".txt") or not needs_images
     if list(dataset.splits) == ["train"] and (
         name == "val" or (name is None and not whole_by_default)
     ):
@@ -60,8 +62,24 @@ def open_split(
     return (
         dataset,
         "+".join(dataset.splits),
-        [record for records in dataset.splits.values() for record in records],
+        with_unique_ids([record for records in dataset.splits.values() for record in records]),
     )
+
+
+def covered_records(
+    dataset: Dataset, records: list[Record], found: list[Detections]
+) -> tuple[list[Record], list[Detections]]:
+    """Results that lie wholly within the held-out part of train are scored on that part."""
+    with suppress(InputError):
+        held_out = {record.id for record in dataset.train_and_val()[1]}
+        pairs = [pair for pair in zip(records, found, strict=True) if pair[0].id in held_out]
+        if 0 < sum(len(detections) for _, detections in pairs) == sum(map(len, found)):
+            log.warning(
+                "The results cover only the part that training sets aside, so that is "
+                "scored; --split train scores all."
+            )
+            return [record for record, _ in pairs], [detections for _, detections in pairs]
+    return records, found
 
 
 def detect_records(

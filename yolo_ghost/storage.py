@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from platformdirs import user_cache_path
 
@@ -55,13 +56,29 @@ def writing(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
 
 
-def write_json(target: PathLike, values: Any) -> None:
-    """To a file, or to standard output for `-`."""
-    text = json.dumps(values, indent=2) + "\n"
+def refuse_foreign_json(target: PathLike | None) -> None:
+    """`--json` replaces our own earlier output, but never labels, results or anything else."""
+    if target and target != "-" and os.path.isfile(target):
+        with writing(Path(target)), open(target, "rb") as file:
+            start = file.read(32)
+        if start and not re.match(rb'{\s*"(source": "|format": "|images": \d)', start):
+            raise InputError(f"{target}: --json would overwrite this file, which it did not write")
+
+
+@contextmanager
+def json_output(target: PathLike) -> Iterator[TextIO]:
+    """A file, or standard output for `-`."""
     if target == "-":
-        sys.stdout.write(text)
-    else:
-        write_whole(Path(target), text)
+        yield sys.stdout
+        return
+    refuse_foreign_json(target)
+    with writing(Path(target)), open(target, "w", encoding="utf-8", buffering=1) as file:
+        yield file
+
+
+def write_json(target: PathLike, values: Any) -> None:
+    with json_output(target) as file:
+        print(json.dumps(values, indent=2), file=file)
 
 
 def unused(path: Path) -> Path:

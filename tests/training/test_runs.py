@@ -17,6 +17,8 @@ from yolo_ghost.errors import InputError
 from yolo_ghost.spec import ModelSpec
 from yolo_ghost.synthetic import write_shapes
 from yolo_ghost.training.batches import Batches, BatchKey
+from yolo_ghost.training.host import load_ahead
+from yolo_ghost.training.loop import Loop
 from yolo_ghost.training.start import find_start, starting_network
 from yolo_ghost.weights.file import read_spec, read_state
 
@@ -249,3 +251,27 @@ def test_distilling_lowers_the_loss_and_gives_weights_to_train_from(cli, few, mo
     result = yolo_ghost.train(few, **QUICK | {"init": "b.safetensors", "set": {"freeze": 1}})
     key = "backbone.stem.conv.weight"
     assert torch.equal(read_state(result.best)[key], read_state(Path("b.safetensors"))[key])
+
+
+def test_a_better_file_from_before_a_stop_is_kept(few, monkeypatch):
+    """The run stops between writing its best and its last file, and never does as well again."""
+    save = Loop._save
+    with monkeypatch.context() as patch:
+        patch.setattr(Loop, "_validate", lambda _: (0.9, 0.95))
+        patch.setattr(
+            Loop, "_save", lambda loop: sys.exit() if loop.folder.best.exists() else save(loop)
+        )
+        with pytest.raises(SystemExit):
+            yolo_ghost.train(few, out="run", **QUICK)
+    before = Path("run/best.safetensors").read_bytes()
+    result = yolo_ghost.train(few, out="run", resume=True)
+    assert (result.ap, result.best.read_bytes()) == (0.9, before)
+
+
+def test_a_workers_failure_is_one_message(few):
+    batches = Batches(
+        open_dataset(few).splits["train"], ModelSpec(names=["a"], size=64), Recipe(batch=9), 0
+    )
+    (few / "images/train/train0.jpg").unlink()
+    with pytest.raises(InputError, match=r"^\S*train0.jpg: No such file or directory$"):
+        next(load_ahead(batches, [BatchKey(0, 0)], 1, torch.device("cpu")))

@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -14,7 +15,7 @@ from yolo_ghost.errors import InputError
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.media.sources import Source, expand
 from yolo_ghost.prediction import Prediction
-from yolo_ghost.storage import unused, writing
+from yolo_ghost.storage import json_output, unused
 
 log = logging.getLogger(__name__)
 
@@ -65,23 +66,6 @@ def _viewer() -> Callable[[Pixels, bool], bool]:
     return show
 
 
-def _line_writer(target: str | None, stack: ExitStack) -> Callable[[str], None] | None:
-    if target is None:
-        return None
-    if target == "-":
-        return lambda line: print(line, end="", flush=True)
-    path = Path(target)
-    if (
-        path.is_file()
-        and path.stat().st_size
-        and path.suffix.lower() not in (".json", ".jsonl", ".ndjson", ".txt")
-    ):
-        raise InputError(f"{path}: --json would overwrite a file that is not JSON")
-    stack.enter_context(writing(path))
-    file = stack.enter_context(path.open("w", encoding="utf-8"))
-    return lambda line: print(line, end="", file=file, flush=True)
-
-
 def run(options: Namespace) -> int:
     # A headless Linux aborts inside Qt instead of raising.
     if (
@@ -110,7 +94,9 @@ def run(options: Namespace) -> int:
     )
     out = None if options.no_draw else options.out or unused(DEFAULT_OUT)
     with ExitStack() as stack:
-        prediction = Prediction(detector, selection, out, _line_writer(options.json, stack), show)
+        file = stack.enter_context(json_output(options.json)) if options.json else None
+        write_line = partial(print, end="", file=file, flush=True) if file else None
+        prediction = Prediction(detector, selection, out, write_line, show)
         for failure in missing:
             prediction.fail(failure)
         prediction.run(sources)

@@ -39,6 +39,8 @@ def run(options: Namespace) -> int:
             shared.next_command(
                 "eval",
                 *shared.data_arguments(options),
+                "--split",
+                "val",
                 "--model",
                 result.best,
                 "--out",

@@ -77,11 +77,15 @@ def make_records(
             os.path.splitext(os.path.basename(sample.image))[0] if sample.id is None else sample.id
         )
         records.append(Record(sample.image, identifier, width, height, truth))
-    # Images of different folders or roots may share a name or an id.
-    if len({record.id for record in records}) < len(records):
-        root = os.path.commonpath([os.path.abspath(record.path) for record in records])
-        records = [replace(record, id=os.path.relpath(record.path, root)) for record in records]
-    return records
+    return with_unique_ids(records)
+
+
+def with_unique_ids(records: list[Record]) -> list[Record]:
+    """Images of different folders, roots or splits may share an id; their paths then serve."""
+    if len({record.id for record in records}) == len(records):
+        return records
+    root = os.path.commonpath([os.path.dirname(os.path.abspath(record.path)) for record in records])
+    return [replace(record, id=os.path.relpath(record.path, root)) for record in records]
 
 
 def _size(sample: Sample, reading: Reading) -> tuple[int, int, int]:

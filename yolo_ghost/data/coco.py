@@ -111,7 +111,14 @@ def read_coco(path: Path, images: Path | None, reading: Reading) -> list[Sample]
     folders = list(
         map(
             str,
-            [images, *filter(Path.is_dir, sorted(images.glob("*/")))]
+            [
+                images,
+                *(
+                    inner
+                    for inner in sorted(images.glob("*/"))
+                    if split_named(inner.name) in (None, split_named(path.stem))
+                ),
+            ]
             if images
             else _image_folders(path),
         )

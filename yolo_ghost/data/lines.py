@@ -57,3 +57,12 @@ def has_boxes(listing: Path) -> bool:
         )
         is not None
     )
+
+
+def is_listing(path: Path) -> bool:
+    """Whether its first line names an image."""
+    with path.open("rb") as file:
+        return (
+            _PATH_END.search(file.read(4096).lstrip().partition(b"\n")[0].decode("latin-1"))
+            is not None
+        )

@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from yolo_ghost.errors import InputError
 from yolo_ghost.structures import Identifier
 
 SPLITS = ("train", "val", "test")
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     "train": "train", "training": "train", "trainval": "train",
     "val": "val", "valid": "val", "validation": "val",
     "test": "test", "testing": "test",
@@ -16,9 +17,11 @@ _SPLIT_WORDS = {
 
 
 def split_named(name: str) -> str | None:
-    """The split in a name such as `valid`, `val2017`, `instances_train2017` or `2007_test`."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+    """The one split in a name such as `valid`, `instances_train2017` or `2007_test`."""
+    splits = {
+        SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS
+    }
+    return splits.pop() if len(splits) == 1 else None
 
 
 class Problem(NamedTuple):
@@ -62,6 +65,7 @@ class Reading:
     names: tuple[str, ...] | None = None
     needs_images: bool = True
     keypoints: bool = False
+    descriptions: set[Path] = field(default_factory=set)
     formats: set[str] = field(default_factory=set)
     category_ids: dict[str, Identifier] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)

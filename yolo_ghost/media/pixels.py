@@ -75,7 +75,8 @@ def orientation(image: Image.Image) -> int:
     """From the header alone. Pillow itself turns a TIFF, whose tags are not in `info`."""
     if not image.info.keys() & {"exif", "xmp"} or image.format == "TIFF":
         return 1
-    value = image.getexif().get(ORIENTATION_TAG)
+    # PNG's own method would decode the pixels, to look for EXIF after them.
+    value = Image.Image.getexif(image).get(ORIENTATION_TAG)
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 

@@ -1,5 +1,6 @@
 """Writing H.264 in MP4 with the source's timing and sound, as browsers play it."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
 from fractions import Fraction
@@ -15,9 +16,19 @@ from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.media.video import VideoFrame, open_video
 from yolo_ghost.storage import writing
 
+log = logging.getLogger(__name__)
+
 TIME_BASE = Fraction(1, 90_000)
 BT709 = 1
 BROWSER_SOUND = ("aac", "mp3", "mp3float")
+
+
+def _decoded(packet: Any) -> list[Any]:
+    """A cut recording starts or ends within a packet of sound, which is then silence."""
+    try:
+        return packet.decode()
+    except av.InvalidDataError:
+        return []
 
 
 class VideoWriter:
@@ -67,11 +78,8 @@ class VideoWriter:
             stream = self._output.add_stream(
                 "aac", 48_000, layout="mono" if original.channels == 1 else "stereo"
             )
-            packets = (
-                packet
-                for frame in chain(source.decode(original), [None])
-                for packet in stream.encode(frame)
-            )
+            frames = chain.from_iterable(map(_decoded, source.demux(original)))
+            packets = (packet for frame in chain(frames, [None]) for packet in stream.encode(frame))
         origin = Fraction(source.start_time or 0, av.time_base)
         for packet in packets:
             if packet.dts is not None:
@@ -88,8 +96,13 @@ class VideoWriter:
             until is None or packet.dts * packet.time_base < until
         ):
             self._next_sound = None
-            self._output.mux(packet)
-            self._next_sound = next(self._sound, None)
+            try:
+                self._output.mux(packet)
+                self._next_sound = next(self._sound, None)
+            except av.FFmpegError as error:
+                if isinstance(error, OSError):
+                    raise
+                log.warning("%s: the sound stops early: %s", self.path, error.strerror)
 
     def _encode(self, frame: Any) -> None:
         for packet in self._video.encode(frame):

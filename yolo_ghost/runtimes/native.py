@@ -129,8 +129,8 @@ class NativeRuntime:
         table = np.array(fixed + addresses + workspace.middles, np.int64)
         counters = np.zeros(self._program.steps * layout.COUNTERS, np.int64)
 
-        # A helper that starts after the work is done touches only the two arrays held here.
-        def take_part(thread: int) -> None:
+        # `held` keeps the memory for a helper that outlives this call, as after Ctrl-C.
+        def take_part(thread: int, held: object = (image, outputs, workspace)) -> None:
             self._entry(table.ctypes.data, thread, threads, counters.ctypes.data)
 
         for thread in range(1, threads):

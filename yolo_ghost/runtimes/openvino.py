@@ -66,6 +66,9 @@ class OpenVinoRuntime:
         settings = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
         if side_by_side:
             settings |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self.lanes}
+        # On Arm it would compute everything in fp16, the boxes' coordinates too.
+        if self._core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.f16:
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
         fresh = []
 
         def compile_model() -> bytes:

@@ -1,6 +1,6 @@
 """torch: half precision on CUDA, and the float32 reference on a CPU."""
 
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +25,11 @@ class TorchRuntime:
         self.spec = network.spec
         self.network = network
         self.device = next(network.parameters()).device
-        on_cpu = self.device.type == "cpu"
-        self.lanes, self.batch = (1, 8) if on_cpu else (min(usable_cores(), 8), 16)
-        self._lock = threading.Lock()
+        self.lanes, self.batch = (
+            (min(usable_cores(), 8), 16) if self.device.type == "cuda" else (1, 8)
+        )
+        # cuDNN keeps its plans for each thread, so one thread drives the GPU.
+        self._thread = ThreadPoolExecutor(1) if self.device.type == "cuda" else None
 
     @classmethod
     def load(cls, path: Path, device_name: str | None) -> "TorchRuntime":
@@ -41,9 +43,13 @@ class TorchRuntime:
 
     def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
         pixels = torch.from_numpy(np.stack(images))
-        precision = torch.float16 if self.device.type == "cuda" else None
-        with self._lock, torch.no_grad():
-            with autocast(self.device, precision):
-                heads = self.network(pixels.to(self.device))
-            outputs = decode(heads, self.spec)
+        outputs = (
+            self._thread.submit(self._run, pixels).result() if self._thread else self._run(pixels)
+        )
         return unbatched(*(output.cpu().numpy() for output in outputs))
+
+    def _run(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with torch.no_grad():
+            with autocast(self.device, torch.float16 if self.device.type == "cuda" else None):
+                heads = self.network(pixels.to(self.device))
+            return decode(heads, self.spec)

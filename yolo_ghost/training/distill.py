@@ -16,7 +16,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from yolo_ghost.data.colour import jitter_colour
-from yolo_ghost.devices import autocast, choose_device, lay_out, mixed_precision, suits_kernels
+from yolo_ghost.devices import (
+    autocast,
+    choose_device,
+    enough_memory,
+    lay_out,
+    mixed_precision,
+    suits_kernels,
+)
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.images import read_header
 from yolo_ghost.models.layers import ConvUnit
@@ -153,7 +160,7 @@ def distill_backbone(
     loader = host.load_ahead(crops, keys(), workers, device)
     recent: deque[Tensor] = deque(maxlen=50)
     last_saved = time.monotonic()
-    with progress_bar(schedule.progress) as bar:
+    with progress_bar(schedule.progress) as bar, enough_memory("choose a smaller teacher"):
         for batch in loader:
             pixels = batch.to(device, non_blocking=True)
             with torch.no_grad(), autocast(device, precision):

@@ -82,10 +82,21 @@ class Learner:
             self.loss(heads, Targets(*(column.to(device, non_blocking=True) for column in targets)))
         )
         self.optimiser.step(losses.sum(), rate)
+        if self.precision == torch.float16:
+            self._mend_statistics()
         torch._foreach_lerp_(
             self._averaged, self._ours, 1 / min(1 + AVERAGED_SHARE * step, MOST_AVERAGED_STEPS)
         )
         return losses.detach()
+
+    def _mend_statistics(self) -> None:
+        """An overflow in fp16 would stay in the norms' statistics, so the average's replace it."""
+        ours, averaged = (
+            [b for b in n.buffers() if b.ndim == 1] for n in (self.network, self.average)
+        )
+        flat = torch.cat(ours)
+        mended = torch.where(flat.isfinite(), flat, torch.cat(averaged))
+        torch._foreach_copy_(ours, list(mended.split([len(buffer) for buffer in ours])))
 
     def agree_on_statistics(self) -> None:
         """Each process has norm statistics of its own batches; all take the leader's."""

@@ -11,7 +11,7 @@ from yolo_ghost.evaluation import FOR_SCORING
 from yolo_ghost.metrics.coco import coco_scores
 from yolo_ghost.progress import progress_bar
 from yolo_ghost.runtimes.torch import TorchRuntime
-from yolo_ghost.structures import Record
+from yolo_ghost.structures import Detections, Record
 from yolo_ghost.training.batches import Batches, BatchKey
 from yolo_ghost.training.host import load_ahead
 from yolo_ghost.training.learner import Learner
@@ -24,9 +24,10 @@ log = logging.getLogger(__name__)
 # Validation waits until this many times its images have been trained on: a twentieth of the time.
 TRAINED_PER_VALIDATED = 8
 CHECKPOINT_SECONDS = 120
-# For the last checkpoint and the plots; and for an image, until validation has been timed.
+LEAST_BETWEEN_VALIDATIONS = 200
+# For the last checkpoint and the plots.
 CLOSING_SECONDS = 4.0
-VALIDATION_SECONDS = 0.04
+TIMED_IMAGES = 32
 
 
 class Loop:
@@ -42,7 +43,7 @@ class Loop:
         self.learner, self.batches, self.val = learner, batches, val
         self.folder, self.progress, self.team = folder, progress, learner.team
         self.schedule = Schedule(progress.steps, deadline, progress.step, progress.share_done)
-        self.schedule.reserve = CLOSING_SECONDS + VALIDATION_SECONDS * len(val) / self.team.size
+        self._best_ap = folder.best_ap()
         self._losses = torch.zeros(3, device=self.team.device)
         self._clock = self._saved_at = time.monotonic()
 
@@ -50,6 +51,8 @@ class Loop:
         schedule, recipe = self.schedule, self.learner.recipe
         if schedule.done:
             return
+        if schedule.deadline:
+            self._estimate_validation()
         self._save()
         keys = (BatchKey(step, schedule.expected(step)) for step in itertools.count(schedule.step))
         loader = load_ahead(self.batches, keys, workers, self.team.device)
@@ -98,9 +101,10 @@ class Loop:
         unvalidated = itertools.takewhile(
             lambda earlier: earlier.AP is None, reversed(progress.history)
         )
-        if not self.schedule.done and sum(earlier.images for earlier in unvalidated) < max(
-            TRAINED_PER_VALIDATED * len(self.val), 200
-        ):
+        due = sum(earlier.images for earlier in unvalidated) >= max(
+            TRAINED_PER_VALIDATED * len(self.val), LEAST_BETWEEN_VALIDATIONS
+        )
+        if not self.schedule.done and not self.team.agree(due and not self.schedule.ending):
             if self.team.agree(time.monotonic() - self._saved_at > CHECKPOINT_SECONDS / 12):
                 self._save()
             return
@@ -114,26 +118,42 @@ class Loop:
             row.AP50,
             row.images / row.seconds,
         )
-        # The best goes first: a run stopped between the two repeats these steps, and loses nothing.
-        if progress.best is row and self.team.leads:
+        # The file carries its own score, so a run that stopped just after writing it keeps it.
+        if self._best_ap <= row.AP and self.team.leads:
+            self._best_ap = row.AP
             write_weights(
-                self.folder.best, self.learner.network.spec, self.learner.average.state_dict()
+                self.folder.best,
+                self.learner.network.spec,
+                self.learner.average.state_dict(),
+                row.model_dump_json(include={"epoch", "AP", "AP50"}),
             )
         self._save()
 
-    def _validate(self) -> tuple[float, float]:
-        started = time.monotonic()
-        self.learner.agree_on_statistics()
+    def _detect(self, records: list[Record]) -> list[Detections]:
+        # cuDNN would tune itself afresh for each shape, in each thread.
+        torch.backends.cudnn.benchmark = False
         detector = Detector(TorchRuntime(self.learner.average))
-        found = self.team.collect(
-            list(
-                detector.detect_files(
-                    [record.path for record in self.team.share(self.val)], FOR_SCORING
-                )
+        found = list(detector.detect_files([record.path for record in records], FOR_SCORING))
+        torch.backends.cudnn.benchmark = True
+        return found
+
+    def _estimate_validation(self) -> None:
+        self._detect(self.val[:1])
+        started, sample = time.monotonic(), self.val[:TIMED_IMAGES]
+        coco_scores(sample, self._detect(sample), len(self.learner.network.spec.names))
+        seconds = (time.monotonic() - started) * len(self.val) / len(sample)
+        self.schedule.reserve = CLOSING_SECONDS + 1.3 * seconds
+        if self.schedule.ending:
+            log.warning(
+                "Validation takes about %.0f s, so --minutes leaves little time to train.", seconds
             )
-        )
+
+    def _validate(self) -> tuple[float, float]:
+        started, classes = time.monotonic(), len(self.learner.network.spec.names)
+        self.learner.agree_on_statistics()
+        found = self.team.collect(self._detect(self.team.share(self.val)))
         stats = self.team.agree(
-            coco_scores(self.val, found, len(detector.names)).stats if self.team.leads else []
+            coco_scores(self.val, found, classes).stats if self.team.leads else []
         )
         self._clock = time.monotonic()
         self.schedule.reserve = CLOSING_SECONDS + 1.3 * (self._clock - started)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -12,6 +13,8 @@ from yolo_ghost.spec import validated
 from yolo_ghost.storage import write_whole
 from yolo_ghost.text import parse_json
 from yolo_ghost.weights.file import TRAINING, read_metadata
+
+log = logging.getLogger(__name__)
 
 
 class Epoch(BaseModel):
@@ -33,20 +36,12 @@ class Progress(BaseModel):
     # A run has a number of steps, or else seconds left.
     steps: int | None
     seconds_left: float | None
+    steps_an_epoch: int
     step: int = 0
     share_done: float = 0
     history: list[Epoch] = []
     # The sums of the epoch under way.
     current: Epoch = Epoch(epoch=1)
-
-    @property
-    def best(self) -> Epoch | None:
-        """The latest of the equally good."""
-        return max(
-            (row for row in reversed(self.history) if row.AP is not None),
-            key=lambda row: row.AP or 0,
-            default=None,
-        )
 
 
 class RunFolder:
@@ -78,6 +73,14 @@ class RunFolder:
             leftover.unlink(missing_ok=True)
         return validated(Progress, parse_json(text, self.last), self.last)
 
+    def best_epoch(self) -> Epoch:
+        return validated(
+            Epoch, parse_json(read_metadata(self.best).get(TRAINING, ""), self.best), self.best
+        )
+
+    def best_ap(self) -> float:
+        return (self.best_epoch().AP or 0) if self.best.exists() else 0
+
     def write_metrics(self, history: list[Epoch]) -> None:
         text = io.StringIO()
         table = csv.writer(text, lineterminator="\n")
@@ -86,4 +89,7 @@ class RunFolder:
             [f"{value:.6g}" if isinstance(value, float) else value for _, value in row]
             for row in history
         )
-        write_whole(self.metrics, text.getvalue())
+        try:
+            write_whole(self.metrics, text.getvalue())
+        except InputError as error:  # On Windows, a spreadsheet that shows the file locks it.
+            log.warning("%s", error)

@@ -23,11 +23,17 @@ class Schedule:
         self.progress = progress
         # Seconds kept free for what follows the last step.
         self.reserve = 0.0
-        self._last = time.monotonic()
+        # The first step is not counted: it includes compiling and starting the workers.
+        self._last: float | None = None
 
     @property
     def done(self) -> bool:
         return self.progress >= 1
+
+    @property
+    def ending(self) -> bool:
+        """Whether a validation now would leave no time for the last one."""
+        return self.deadline is not None and self.deadline - time.monotonic() < 2 * self.reserve
 
     def expected(self, step: int) -> float:
         """The progress at a step that a loader is preparing ahead of time."""
@@ -40,7 +46,7 @@ class Schedule:
             self.progress = self.step / self.steps
             return
         now = time.monotonic()
-        taken, left = now - self._last, self.deadline - self.reserve - now
+        taken, left = now - (self._last or now), self.deadline - self.reserve - now
         self._last = now
         self.progress = (
             1.0 if left <= 0 else self.progress + (1 - self.progress) * taken / (taken + left)

@@ -50,7 +50,7 @@ class Team:
     def parallel(self, model: nn.Module) -> nn.Module:
         if self.size == 1:
             return model
-        return nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+        return nn.parallel.DistributedDataParallel(model)
 
 
 @contextmanager

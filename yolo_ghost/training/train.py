@@ -12,6 +12,7 @@ import torch
 
 from yolo_ghost.config import Recipe, load_recipe, overridden
 from yolo_ghost.data.dataset import open_dataset, without_test
+from yolo_ghost.devices import enough_memory
 from yolo_ghost.errors import InputError
 from yolo_ghost.models.network import Network
 from yolo_ghost.plots import plot_history
@@ -61,7 +62,11 @@ def _check_same_run(
         if isinstance(inner, dict)
         for key, value in inner.items()
     }
-    # The batch is cut to the size of the data set, and workers do not change the result.
+    # A larger batch may have been cut to the size of the data set.
+    if "batch" in settings and (overridden({}, settings, "settings").batch or math.inf) < (
+        saved.batch or 0
+    ):
+        raise InputError(f"{folder.path}: that run has another batch; start a new run to change it")
     for key, value in overridden(saved.model_dump(), flat | dict(settings), "settings"):
         if (
             value is not None
@@ -168,11 +173,16 @@ def run_training(
         learner = Learner(network, recipe, team)
         if progress:
             learner.restore(read_state(folder.last, training=True), folder.last)
+            if progress.steps_an_epoch != batches.steps_an_epoch:
+                log.warning(
+                    "The images or processes differ from the run's; it keeps its number of steps."
+                )
         else:
             progress = Progress(
                 recipe=recipe,
                 steps=recipe.epochs and recipe.epochs * batches.steps_an_epoch,
                 seconds_left=None,
+                steps_an_epoch=batches.steps_an_epoch,
             )
         # Every process has looked at the folder before the leader writes to it.
         team.collect([None])
@@ -187,11 +197,12 @@ def run_training(
                     "There is no val split, so %d images are set aside; held_out.txt lists them.",
                     len(val),
                 )
-        Loop(learner, batches, val, folder, progress, deadline).run(workers)
+        with enough_memory("lower --batch or --size, in a new --out"):
+            Loop(learner, batches, val, folder, progress, deadline).run(workers)
         if team.leads:
             folder.write_metrics(progress.history)
             plot_history([row.model_dump() for row in progress.history], folder.path / "curves.png")
-        best = progress.best
+        best = team.agree(folder.best_epoch() if team.leads else None)
         assert best is not None and best.AP is not None and best.AP50 is not None
         return TrainResult(
             folder.path,

@@ -73,7 +73,8 @@ def read_metadata(path: Path) -> dict[str, str]:
 def read_state(path: Path, training: bool = False) -> State:
     with _opened(path) as file:
         keys = [key for key in file.keys() if training or not key.startswith(f"{TRAINING}.")]  # noqa: SIM118
-        return {key: file.get_tensor(key) for key in keys}
+        # Copies, since Windows cannot replace a file that is still mapped.
+        return {key: file.get_tensor(key).clone() for key in keys}
 
 
 def read_spec(path: Path) -> BackboneSpec:
