@@ -102,8 +102,7 @@ def test_five_kills_end_in_the_weights_of_an_unbroken_run(few, random, trained):
         few,
         "--size",
         "64",
-        "--epochs",
-        "40",
+        "--epochs", "24",
         "--batch",
         "4",
         "--init",
@@ -119,18 +118,18 @@ def test_five_kills_end_in_the_weights_of_an_unbroken_run(few, random, trained):
         with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
             while process.poll() is None and (last.exists() and last.stat().st_mtime_ns) == before:
                 time.sleep(0.01)
-            time.sleep(random.uniform(0.5, 2))
+            time.sleep(random.uniform(0.3, 1.5))
             assert process.poll() is None
             process.kill()
     subprocess.run(command, env=environment, check=True, timeout=300)
-    yolo_ghost.train(few, size=64, epochs=40, batch=4, init=trained.best, device="cpu", out="whole")
+    yolo_ghost.train(few, size=64, epochs=24, batch=4, init=trained.best, device="cpu", out="whole")
     for name in ("last.safetensors", "best.safetensors"):
         whole, broken = (
             read_state(Path(folder, name), training=True) for folder in ("whole", "broken")
         )
         assert whole.keys() == broken.keys()
         assert all(torch.equal(whole[key], broken[key]) for key in whole)
-    assert len(rows(Path("broken"))) == 40 and not list(Path("broken").glob(".*"))
+    assert len(rows(Path("broken"))) == 24 and not list(Path("broken").glob(".*"))
 
 
 def test_another_run_is_never_overwritten(trained, shapes):

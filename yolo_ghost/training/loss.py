@@ -13,6 +13,8 @@ from yolo_ghost.training.assign import nearby, simota, uncontested
 
 BOX_WEIGHT = 5.0
 EPSILON = 1e-7
+# In pixels. Dividing by no less keeps the gradients within the range of fp16.
+TINY = 0.01
 
 
 class Targets(NamedTuple):
@@ -37,16 +39,16 @@ def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
         return sides[..., 0] * sides[..., 1]
 
     def slant(sides: Tensor) -> Tensor:
-        return torch.atan2(sides[..., 0] + EPSILON, sides[..., 1] + EPSILON)
+        return torch.atan2(*sides.clamp(min=TINY).unbind(-1))
 
     sides, other_sides = high - low, other_high - other_low
     shared = area((torch.minimum(high, other_high) - torch.maximum(low, other_low)).clamp(min=0))
-    iou = shared / (area(sides) + area(other_sides) - shared + EPSILON)
+    iou = shared / (area(sides) + area(other_sides) - shared).clamp(min=TINY)
     diagonal = (torch.maximum(high, other_high) - torch.minimum(low, other_low)).square().sum(-1)
     distance = (low + high - other_low - other_high).square().sum(-1) / 4
     shape = 4 / math.pi**2 * (slant(sides) - slant(other_sides)).square()
     weight = (shape / (1 - iou + shape + EPSILON)).detach()
-    return iou, iou - distance / (diagonal + EPSILON) - weight * shape
+    return iou, iou - distance / diagonal.clamp(min=TINY) - weight * shape
 
 
 class DetectionLoss(nn.Module):
