@@ -64,7 +64,10 @@ def assert_same_candidates(runtime, reference, random, sizes=((32, 32), (96, 224
                 runtime([image], side_by_side)[0], reference([image])[0], strict=True
             ):
                 errors = np.abs(ours - theirs) / np.abs(theirs).max()
-                assert errors.mean() < 0.03 if loose else errors.max() < 1e-3
+                if runtime.name == "native":  # Its products have the precision of float16.
+                    assert errors.mean() < 5e-4 and errors.max() < 0.02
+                else:
+                    assert errors.mean() < 0.03 if loose else errors.max() < 1e-3
 
 
 @pytest.mark.parametrize("name", SPECS)
@@ -104,6 +107,19 @@ def test_native_code_for_both_vector_widths_from_many_threads(lanes, tmp_path, r
             images, pool.map(lambda image: runtime([image])[0], images), strict=True
         ):
             assert all(map(np.array_equal, found, runtime([image], True)[0]))
+
+
+@needs_native
+@pytest.mark.parametrize("depth", [24, 160, 4096])
+def test_integer_sums_cannot_overflow(depth, random):
+    from yolo_ghost.native.integer import quantise_weights
+
+    matrix = np.vstack(
+        [random.normal(size=depth), np.ones(depth), np.eye(depth)[0], np.zeros(depth)]
+    )
+    integers, scales, largest_input = quantise_weights(matrix)
+    assert (np.abs(integers.astype(int)).sum(1) * (largest_input + 1) < 2**31).all()
+    assert np.abs(integers * scales[:, None] - matrix).max() < 0.005
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ FLOAT = ir.FloatType()
 
 
 class Value:
-    """An integer, a pointer or a vector of floats. Adding to a pointer counts in its elements."""
+    """An integer, a pointer or a vector. Adding to a pointer counts in its elements."""
 
     def __init__(self, code: "Emitter", raw: Any) -> None:
         self.code, self.raw = code, raw
@@ -21,6 +21,10 @@ class Value:
     @property
     def lanes(self) -> int:
         return self.raw.type.count
+
+    @property
+    def _floating(self) -> bool:
+        return getattr(self.raw.type, "element", None) == FLOAT
 
     def _like(self, other: "Value | float") -> Any:
         if isinstance(other, Value):
@@ -32,9 +36,7 @@ class Value:
         )
 
     def _arithmetic(self, name: str, other: "Value | float") -> "Value":
-        operation = getattr(
-            self.code.ir, f"f{name}" if isinstance(self.raw.type, ir.VectorType) else name
-        )
+        operation = getattr(self.code.ir, f"f{name}" if self._floating else name)
         return Value(self.code, operation(self.raw, self._like(other)))
 
     def __add__(self, other: "Value | float") -> "Value":
@@ -63,9 +65,7 @@ class Value:
 
     def _pick(self, comparison: str, other: "Value | float") -> "Value":
         builder, raw = self.code.ir, self._like(other)
-        compare = (
-            builder.fcmp_ordered if isinstance(raw.type, ir.VectorType) else builder.icmp_signed
-        )
+        compare = builder.fcmp_ordered if self._floating else builder.icmp_signed
         return Value(self.code, builder.select(compare(comparison, self.raw, raw), self.raw, raw))
 
     def at_most(self, other: "Value | float") -> "Value":
@@ -75,13 +75,9 @@ class Value:
         return self._pick(">", other)
 
     def multiply_add(self, factor: "Value | float", term: "Value | float") -> "Value":
-        kind, builder = self.raw.type, self.code.ir
-        name = f"llvm.fmuladd.v{self.lanes}f32"
-        fused = builder.module.globals.get(name) or ir.Function(
-            builder.module, ir.FunctionType(kind, [kind] * 3), name
-        )
+        operands = self.raw, self._like(factor), self._like(term)
         return Value(
-            self.code, builder.call(fused, [self.raw, self._like(factor), self._like(term)])
+            self.code, self.code.call(f"llvm.fmuladd.v{self.lanes}f32", self.raw.type, *operands)
         )
 
     def zero_unless(self, condition: Any) -> "Value":
@@ -140,6 +136,15 @@ class Emitter:
 
     def number(self, value: "Value | int") -> Value:
         return value if isinstance(value, Value) else Value(self, INT(value))
+
+    def call(self, intrinsic: str, result: Any, *operands: Any) -> Any:
+        kind, module = (
+            ir.FunctionType(result, [operand.type for operand in operands]),
+            self.ir.module,
+        )
+        return self.ir.call(
+            module.globals.get(intrinsic) or ir.Function(module, kind, intrinsic), operands
+        )
 
     def splat(self, scalar: Any, lanes: int) -> Value:
         first = self.ir.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, INT32(0))

@@ -22,6 +22,10 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
 }
 # A cache line, in floats.
 LINE = 16
+# Every panel of weights is used on this many cells, while their inputs are in the nearest cache.
+BLOCK_CELLS = 48
+# Alike panels of output channels: the first channel, their count, and the lanes of each vector.
+Run = tuple[int, int, tuple[int, ...]]
 
 
 class Frame:
@@ -69,6 +73,19 @@ class Frame:
         self._constants += values.astype(np.float32).tobytes()
         return self.address(CONSTANTS) + start
 
+    def packed(self, matrix: Floats, runs: list[Run]) -> Value:
+        """A row for each padded output, laid panel by panel in the order in which it is read."""
+        ends = np.cumsum([sum(panel) for _, count, panel in runs for _ in range(count)])
+        return self.constant(
+            np.concatenate([rows.T.ravel() for rows in np.split(matrix, ends[:-1])])
+        )
+
+    @property
+    def used_inputs(self) -> int:
+        """An even number of input channels. The padding after them has no weights."""
+        assert self.step.weight is not None
+        return int(max(np.flatnonzero(self.step.weight.any((0, 2, 3))), default=0)) // 2 * 2 + 2
+
     def extent(self, x: Map) -> tuple[Value, Value]:
         """Rows and columns."""
         if x.stride == POOLED:
@@ -91,11 +108,8 @@ class Frame:
     def at(self, x: Map, cell: Value | int) -> Value:
         return self._starts[x] + (0 if x.stride == POOLED else self.code.number(cell) * x.pitch)
 
-    def panels(self, most_vectors: int) -> list[tuple[int, int, tuple[int, ...]]]:
-        """The output's channels as runs of alike panels: first channel, count, and vector widths.
-
-        A last vector that is only partly stored gets a run of its own.
-        """
+    def panels(self, most_vectors: int) -> list[Run]:
+        """The output's channels. A last vector that is only partly stored gets its own run."""
         out = self.step.out
         widths = [self.lanes] * (out.padded // self.lanes) + [GRAIN] * (
             out.padded % self.lanes // GRAIN

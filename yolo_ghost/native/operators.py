@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from yolo_ghost.native import integer
 from yolo_ghost.native.emitter import Value
-from yolo_ghost.native.frame import Frame
+from yolo_ghost.native.frame import BLOCK_CELLS, Frame, Run
 from yolo_ghost.native.layout import PIXELS, ZEROS
 from yolo_ghost.native.plan import POOLED, Kind
 
-# Every panel of weights is used on this many cells, while their inputs are in the nearest cache.
-BLOCK_CELLS = 48
 # 13, 26 and 52 columns, as at 416, waste little in tiles of seven.
 WINDOW_TILE = 7
 STEM_TILE = 6
@@ -38,14 +37,12 @@ def _offsets(panel: tuple[int, ...]) -> list[tuple[int, int]]:
     return list(zip(accumulate(panel, initial=0), panel, strict=False))
 
 
-def _packed(frame: Frame, runs: list[tuple[int, int, tuple[int, ...]]]) -> tuple[Value, Value]:
+def _packed(frame: Frame, runs: list[Run]) -> tuple[Value, Value]:
     """The weights, panel by panel in the order in which they are read, and the bias."""
     step = frame.step
     assert step.weight is not None and step.bias is not None
     matrix = frame.padded(step.weight.transpose(0, 2, 3, 1).reshape(len(step.weight), -1))
-    ends = np.cumsum([sum(panel) for _, count, panel in runs for _ in range(count)])
-    weights = np.concatenate([rows.T.ravel() for rows in np.split(matrix, ends[:-1])])
-    return frame.constant(weights), frame.constant(frame.padded(step.bias))
+    return frame.packed(matrix, runs), frame.constant(frame.padded(step.bias))
 
 
 def _accumulate(
@@ -76,16 +73,16 @@ def _finish_tile(
 def pointwise(frame: Frame) -> None:
     code, step = frame.code, frame.step
     depth, pooled = step.source.channels, step.source.stride == POOLED
+    if integer.suits(frame) and not pooled:
+        integer.pointwise(frame)
+        return
     runs = frame.panels(6 if pooled else 3)
-    # Padding channels at the end have no weights.
-    assert step.weight is not None
-    used = int(max(np.flatnonzero(step.weight.any((0, 2, 3))), default=0)) + 1
     weights, bias = _packed(frame, runs)
     registers = 24 if frame.lanes > 8 else 12
 
     def tile(cell: Value, cells: int, channel: Value | int, panel: tuple[int, ...]) -> None:
         sums, source = _starting_sums(bias + channel, panel, cells), frame.at(step.source, cell)
-        with code.loop(0, used, UNROLLED, sums) as first:
+        with code.loop(0, frame.used_inputs, UNROLLED, sums) as first:
             for k in range(UNROLLED):
                 inputs = [
                     (source + first + (row * step.source.pitch + k)).broadcast
