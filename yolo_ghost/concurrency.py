@@ -1,13 +1,19 @@
 """Running work side by side, in order, with a bounded queue."""
 
+import multiprocessing
 import os
+import signal
+import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+FORKS = sys.platform == "linux"
+LEAST_FORKED_ITEMS = 20_000
 
 
 def usable_cores() -> int:
@@ -21,6 +27,17 @@ def limit_spinning() -> None:
     times slower as soon as another program wants a core.
     """
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
+
+def forked_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Like `map`, in other processes if there are enough items for that to pay."""
+    if not FORKS or len(items) < LEAST_FORKED_ITEMS or multiprocessing.current_process().daemon:
+        yield from map(work, items)
+        return
+    with multiprocessing.get_context("fork").Pool(
+        min(usable_cores(), 8), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    ) as pool:
+        yield from pool.imap(work, items, 1000)
 
 
 def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

@@ -137,3 +137,9 @@ def test_a_read_only_folder_is_read():
     before = os.stat("set").st_mtime_ns
     assert boxes(open_dataset("set")) == [CAT] and os.stat("set").st_mtime_ns == before
     os.chmod("set", 0o755)
+
+
+def test_a_large_data_set_is_checked_in_other_processes_with_the_same_result(monkeypatch):
+    monkeypatch.setattr("yolo_ghost.concurrency.LEAST_FORKED_ITEMS", 1)
+    dataset = dataset_of({"a.xml": voc_xml(), "b.jpg": "", "b.xml": voc_xml()})
+    assert boxes(dataset) == [CAT] and "b.jpg: the file is empty" in problems(dataset)

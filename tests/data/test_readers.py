@@ -314,6 +314,12 @@ def test_coco_ids_of_any_kind(image_id, category_id):
     )
 
 
+@pytest.mark.parametrize("name", [None, " "])
+def test_a_coco_category_needs_a_name(name):
+    with pytest.raises(InputError, match="category 3 has no name"):
+        dataset_of({"train.json": coco_json(categories=[{"id": 3, "name": name}])})
+
+
 def test_roboflows_coco_export():
     content = coco_json(categories=[{"id": 0, "name": "cat"}, {"id": 3, "name": "cat"}])
     dataset = dataset_of({"valid/_annotations.coco.json": content}, ["valid/a.jpg"])

@@ -4,13 +4,15 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import yolo_ghost
-from tests.support import ROOT, write
+from tests.support import ROOT, truth, write
 from yolo_ghost.config import Recipe, load_recipe
 from yolo_ghost.data.dataset import open_dataset
 from yolo_ghost.errors import InputError
@@ -275,3 +277,14 @@ def test_a_workers_failure_is_one_message(few):
     (few / "images/train/train0.jpg").unlink()
     with pytest.raises(InputError, match=r"^\S*train0.jpg: No such file or directory$"):
         next(load_ahead(batches, [BatchKey(0, 0)], 1, torch.device("cpu")))
+
+
+def test_workers_share_a_million_boxes_without_copying_them(few):
+    """A forked worker copies each page on which it touches a Python object, and there are none."""
+    record = open_dataset(few).splits["train"][0]
+    crowded = replace(record, annotations=truth([(1, 1, 50, 50)] * 8))
+    batches = Batches([crowded] * 120_000, ModelSpec(names=["a"], size=32), Recipe(batch=64), 0)
+    assert len(batches.labels) == 960_000
+    held = [*vars(batches).values(), *vars(batches.images).values()]
+    assert all(value.dtype != object for value in held if isinstance(value, np.ndarray))
+    assert not any(len(value) > 2 for value in held if isinstance(value, list | tuple | dict))

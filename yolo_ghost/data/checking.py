@@ -3,18 +3,21 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from yolo_ghost.concurrency import forked_map
 from yolo_ghost.data.samples import Box, Reading, Sample
 from yolo_ghost.errors import InputError, suggest
 from yolo_ghost.media.images import read_header
 from yolo_ghost.names import checked_names, spelling_key
+from yolo_ghost.progress import counted
 from yolo_ghost.structures import Annotations, Record
 
 Corners = tuple[float, float, float, float]
+Header = tuple[int, int, int]
 # Rounding puts many boxes this far outside their image, which is not worth a report.
 SLACK = 1.0
 
@@ -53,16 +56,28 @@ def settle_classes(
     return names, labels
 
 
+def _header(image: str | None) -> Header | InputError | None:
+    try:
+        return read_header(image) if image else None
+    except InputError as error:
+        return error
+
+
 def make_records(
-    samples: Iterable[Sample], labels: dict[str, int], reading: Reading
+    samples: Sequence[Sample], labels: dict[str, int], reading: Reading
 ) -> list[Record]:
+    """Where images are not needed, a COCO file's own sizes serve."""
+    images = [
+        sample.image if reading.needs_images or sample.id is None else None for sample in samples
+    ]
     records = []
-    for sample in samples:
-        try:
-            width, height, turn = _size(sample, reading)
-        except InputError as error:
-            reading.fail(sample.image, error, "skipped")
+    for sample, header in zip(
+        samples, counted(forked_map(_header, images), "checking", len(images)), strict=True
+    ):
+        if isinstance(header, InputError):
+            reading.fail(sample.image, header, "skipped")
             continue
+        width, height, turn = _size(sample, header, reading)
         rows = []
         for box in sample.boxes:
             corners = _repaired(box, sample, width, height, turn, reading)
@@ -88,15 +103,15 @@ def with_unique_ids(records: list[Record]) -> list[Record]:
     return [replace(record, id=os.path.relpath(record.path, root)) for record in records]
 
 
-def _size(sample: Sample, reading: Reading) -> tuple[int, int, int]:
+def _size(sample: Sample, header: Header | None, reading: Reading) -> Header:
     """The upright size, and the EXIF turn that the labels still need."""
     declared = sample.declared_size
-    if not reading.needs_images and sample.id is not None:
+    if header is None:
         width, height = (
             math.ceil(side) if 0 < side < 2**31 else 2**31 for side in declared or (0, 0)
         )
         return width, height, 1
-    width, height, turn = read_header(sample.image)
+    width, height, turn = header
     if declared and declared != (width, height):
         inside = all(
             max(box.x1, box.x2) <= height + SLACK and max(box.y1, box.y2) <= width + SLACK

@@ -85,7 +85,12 @@ def _category_names(content: Any, path: Path, reading: Reading) -> dict[str, str
     categories = sorted(content["categories"], key=lambda c: (len(_key(c["id"])), _key(c["id"])))
     if len({_key(category["id"]) for category in categories}) < len(categories):
         raise InputError(f"{path}: two categories have the same id")
-    names = {_key(category["id"]): str(category["name"]).strip() for category in categories}
+    names = {
+        _key(category["id"]): str(category["name"]).strip(" \t\r\n\0") for category in categories
+    }
+    for category in categories:
+        if category["name"] is None or not names[_key(category["id"])]:
+            raise InputError(f"{path}: category {category['id']!r} has no name")
     in_use = Counter(name for key, name in names.items() if key in used)
     for category in categories:
         key = _key(category["id"])

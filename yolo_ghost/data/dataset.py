@@ -14,7 +14,6 @@ from yolo_ghost.data.layout import recognise
 from yolo_ghost.data.samples import SPLITS, Problem, Reading
 from yolo_ghost.errors import InputError
 from yolo_ghost.names import read_names
-from yolo_ghost.progress import counted
 from yolo_ghost.storage import PathLike
 from yolo_ghost.structures import Identifier, Record
 
@@ -133,10 +132,7 @@ def open_dataset(
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}") from None
     names, labels = settle_classes(everything, reading, path)
-    splits = {
-        split: make_records(counted(members, f"reading {split}"), labels, reading)
-        for split, members in samples.items()
-    }
+    splits = {split: make_records(members, labels, reading) for split, members in samples.items()}
     _judge(path, splits, reading)
     coco_ids = tuple(reading.category_ids.get(name, name) for name in names)
     category_ids = (

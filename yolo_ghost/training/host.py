@@ -2,7 +2,6 @@
 
 import ctypes
 import platform
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,10 +10,9 @@ import psutil
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from yolo_ghost.concurrency import usable_cores
+from yolo_ghost.concurrency import FORKS, usable_cores
 from yolo_ghost.errors import InputError
 
-FORKS = sys.platform == "linux"
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
