@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -235,6 +237,23 @@ def test_two_processes_share_a_cold_cache(shapes, tmp_path):
     ]
     first, second = (json_lines(process.communicate(timeout=120)[0]) for process in processes)
     assert first == second and first[0]["detections"]
+
+
+def test_openvinos_first_call_is_made_alone(shapes, monkeypatch):
+    from yolo_ghost.runtimes import openvino as module
+
+    infer, events = module.openvino.InferRequest.infer, []
+
+    def slow(*arguments, **options):
+        events.append("start")
+        time.sleep(0.2)
+        events.append("end")
+        return infer(*arguments, **options)
+
+    monkeypatch.setattr(module.openvino.InferRequest, "infer", slow)
+    monkeypatch.setattr(module, "_has_run", threading.Event())
+    next(Detector(runtime="openvino", size=64).stream(shapes / "images/val"))
+    assert events[:2] == ["start", "end"]
 
 
 def test_a_warm_prediction_never_imports_torch(python, trained, shapes):

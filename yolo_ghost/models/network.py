@@ -55,11 +55,9 @@ class Network(nn.Module):
             _start_from_priors(head, stride, len(spec.names))
         self.heads = nn.ModuleList(heads)
 
-    def features(self, pixels: Tensor) -> list[Tensor]:
-        return self.neck(self.backbone(self.normalise(pixels))[1:])
-
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        return [head(x) for head, x in zip(self.heads, self.features(pixels), strict=True)]
+        maps = self.neck(self.backbone(self.normalise(pixels))[1:])
+        return [head(x) for head, x in zip(self.heads, maps, strict=True)]
 
 
 def _start_from_priors(head: ConvUnit, stride: int, classes: int) -> None:

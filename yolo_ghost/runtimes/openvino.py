@@ -2,6 +2,7 @@
 
 import io
 import threading
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from yolo_ghost.spec import METADATA_KEY, ModelSpec, parse_spec
 from yolo_ghost.structures import Candidates
 
 openvino = import_quietly("openvino")
+_first_run, _has_run = threading.Lock(), threading.Event()
 
 
 def read_model(core: Any, graph: Graph) -> Any:
@@ -85,14 +87,12 @@ class OpenVinoRuntime:
         with self._lock:
             if kind not in self._compiled:
                 self._compiled[kind], self._idle[kind] = self._compile(*kind), []
-            request = (
-                self._idle[kind].pop()
-                if self._idle[kind]
-                else self._compiled[kind].create_infer_request()
-            )
-        outputs = [
-            request.infer([np.ascontiguousarray(image[None])], share_inputs=True).to_tuple()
-            for image in images
-        ]
-        self._idle[kind].append(request)
+            idle = self._idle[kind]
+            request = idle.pop() if idle else self._compiled[kind].create_infer_request()
+        # Two threads that both make OpenVINO's first call can deadlock in its set-up of NumPy.
+        with nullcontext() if _has_run.is_set() else _first_run:
+            batches = ([np.ascontiguousarray(image[None])] for image in images)
+            outputs = [request.infer(batch, share_inputs=True).to_tuple() for batch in batches]
+            _has_run.set()
+        idle.append(request)
         return [unbatched(*output)[0] for output in outputs]

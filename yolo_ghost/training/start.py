@@ -18,7 +18,7 @@ from yolo_ghost.spec import (
     BackboneSpec,
     ModelSpec,
 )
-from yolo_ghost.storage import bundled_model, shipped
+from yolo_ghost.storage import bundled_model
 from yolo_ghost.structures import Record
 from yolo_ghost.weights.file import (
     State,
@@ -43,30 +43,21 @@ class Start(NamedTuple):
     spec: BackboneSpec
     state: State
 
-    @property
-    def whole(self) -> bool:
-        return isinstance(self.spec, ModelSpec)
-
 
 def _backbone_of(shape: Architecture) -> Architecture:
     return shape.model_copy(update={"neck": "lean", "neck_widths": (8, 8, 8)})
 
 
 def _bundled(shape: Architecture) -> Start | None:
-    """The bundled detector if it has this shape, or else a bundled backbone that has."""
-    for path in (bundled_model(), shipped("model_data") / "g_ghostnet_backbone.safetensors"):
-        if path.is_file() and _backbone_of((spec := read_spec(path)).architecture) == _backbone_of(
-            shape
-        ):
-            state = read_state(path)
-            if spec.architecture == shape:
-                return Start(str(path), spec, state)
-            return Start(
-                str(path),
-                BackboneSpec(architecture=shape),
-                prefixed("backbone", under("backbone", state)),
-            )
-    return None
+    """The bundled detector if it has this shape, or else its backbone if that has."""
+    path = bundled_model()
+    spec = read_spec(path)
+    if spec.architecture == shape:
+        return Start(str(path), spec, read_state(path))
+    if _backbone_of(spec.architecture) != _backbone_of(shape):
+        return None
+    backbone = prefixed("backbone", under("backbone", read_state(path)))
+    return Start(str(path), BackboneSpec(architecture=shape), backbone)
 
 
 def find_start(init: str | None, shape: Architecture) -> Start:

@@ -1,7 +1,6 @@
 """Setting a training run up, or picking one up where it stopped."""
 
 import logging
-import math
 import os
 import time
 from collections.abc import Mapping
@@ -10,74 +9,28 @@ from typing import Any
 
 import torch
 
-from yolo_ghost.config import Recipe, load_recipe, overridden
-from yolo_ghost.data.dataset import open_dataset, without_test
+from yolo_ghost.config import load_recipe
+from yolo_ghost.data.dataset import Dataset, open_dataset, without_test
 from yolo_ghost.devices import enough_memory
 from yolo_ghost.errors import InputError
 from yolo_ghost.models.network import Network
 from yolo_ghost.plots import plot_history
 from yolo_ghost.results import TrainResult
 from yolo_ghost.storage import PathLike, unused, write_whole
+from yolo_ghost.structures import Record
 from yolo_ghost.training import host
 from yolo_ghost.training.batches import Batches
 from yolo_ghost.training.learner import Learner
 from yolo_ghost.training.loop import Loop
 from yolo_ghost.training.run_folder import Progress, RunFolder
-from yolo_ghost.training.start import Start, find_start, starting_network
-from yolo_ghost.training.team import Team, join_team
+from yolo_ghost.training.settling import check_same_run, completed
+from yolo_ghost.training.start import find_start, starting_network
+from yolo_ghost.training.team import join_team
 from yolo_ghost.weights.file import load_network, read_state
 
 log = logging.getLogger(__name__)
 
 DEFAULT_OUT = Path("runs/train")
-LEAST_STEPS = 500
-
-
-def _completed(recipe: Recipe, start: Start, images: int, team: Team) -> Recipe:
-    """Fill in what the recipe leaves to the size of the data set and the first weights."""
-    usual_batch = (
-        (8 if images < 2000 else 16) if team.device.type == "cpu" else (16 if images < 2000 else 32)
-    )
-    batch = min(recipe.batch or usual_batch, max(2, math.ceil(images / team.size)))
-    steps_an_epoch = math.ceil(images / (batch * team.size))
-    chosen = {
-        "epochs": max(60 if start.state else 150, math.ceil(LEAST_STEPS / steps_an_epoch)),
-        "freeze": 0.2 if start.state else 0.0,
-        "backbone_rate": 0.3 if start.state else 1.0,
-    }
-    return recipe.model_copy(
-        update={key: value for key, value in chosen.items() if getattr(recipe, key) is None}
-        | {"batch": batch}
-    )
-
-
-def _check_same_run(
-    saved: Recipe, cfg: PathLike | None, settings: Mapping[str, Any], folder: RunFolder
-) -> None:
-    given = load_recipe(cfg).model_dump(exclude_unset=True) if cfg else {}
-    flat = {key: value for key, value in given.items() if not isinstance(value, dict)}
-    flat |= {
-        f"{section}.{key}": value
-        for section, inner in given.items()
-        if isinstance(inner, dict)
-        for key, value in inner.items()
-    }
-    # A larger batch may have been cut to the size of the data set.
-    if "batch" in settings and (overridden({}, settings, "settings").batch or math.inf) < (
-        saved.batch or 0
-    ):
-        raise InputError(f"{folder.path}: that run has another batch; start a new run to change it")
-    for key, value in overridden(saved.model_dump(), flat | dict(settings), "settings"):
-        if (
-            value is not None
-            and value != getattr(saved, key)
-            and key not in ("workers", "batch")
-            and not (key == "epochs" and saved.epochs is None)
-        ):
-            raise InputError(
-                f"{folder.path}: that run has another {key} (see {folder.config.name}); "
-                f"resume it as it was, or start a new run with --init {folder.best}"
-            )
 
 
 def _folder(out: PathLike | None, resume: bool) -> RunFolder:
@@ -90,6 +43,21 @@ def _folder(out: PathLike | None, resume: bool) -> RunFolder:
     if resume and not runs:
         raise InputError(f"{DEFAULT_OUT}: there is no run to resume; name its folder with --out")
     return RunFolder(runs[-1].parent if resume else unused(DEFAULT_OUT))
+
+
+def _saved_network(folder: RunFolder, dataset: Dataset) -> Network:
+    network = load_network(folder.last)
+    if network.spec.names != dataset.names:
+        raise InputError(
+            f"{dataset.path}: its classes differ from those of the run in {folder.path}"
+        )
+    return network
+
+
+def _list_held_out(val: list[Record], folder: RunFolder) -> None:
+    lines = "".join(f"{os.path.abspath(record.path)}\n" for record in val)
+    write_whole(folder.path / "held_out.txt", os.fsencode(lines))
+    log.info("There is no val split, so %d images are set aside: see held_out.txt.", len(val))
 
 
 def run_training(
@@ -110,7 +78,7 @@ def run_training(
         progress = folder.saved_progress(resume)
         recipe = load_recipe(cfg, settings)
         if progress:
-            _check_same_run(progress.recipe, cfg, settings, folder)
+            check_same_run(progress.recipe, cfg, settings, folder)
             if deadline and progress.steps:
                 raise InputError(
                     f"{folder.path}: that run is set in epochs; resume it without --minutes"
@@ -129,33 +97,18 @@ def run_training(
         torch.manual_seed(recipe.seed)
         torch.backends.cudnn.benchmark = True
 
-        network: Network
         if progress:
-            network = load_network(folder.last)
-            if network.spec.names != dataset.names:
-                raise InputError(
-                    f"{data}: its classes differ from those of the run in {folder.path}"
-                )
+            network = _saved_network(folder, dataset)
             recipe = progress.recipe.model_copy(update={"workers": recipe.workers})
             log.info("Resuming %s at %.0f%%.", folder.path, 100 * progress.share_done)
         else:
             assert start is not None
-            if start.state and "model" not in recipe.model_fields_set:
-                recipe = recipe.model_copy(update={"model": start.spec.architecture})
-            recipe = _completed(recipe, start, len(train), team)
+            recipe = completed(recipe, start, len(train), team)
             network = starting_network(start, recipe, dataset, train)
-            recipe = recipe.model_copy(
-                update={"size": network.spec.size, "anchors": network.spec.anchors}
-                | ({"epochs": None} if deadline else {})
-            )
-            log.info(
-                "Training from %s on %s: %d images, %d for validation, %d classes.",
-                start.source,
-                team.device,
-                len(train),
-                len(val),
-                len(dataset.names),
-            )
+            resolved = {"size": network.spec.size, "anchors": network.spec.anchors}
+            recipe = recipe.model_copy(update=resolved | ({"epochs": None} if deadline else {}))
+            counts = f"{len(train)} images, {len(val)} for validation, {len(dataset.names)} classes"
+            log.info("Training from %s on %s: %s.", start.source, team.device, counts)
 
         workers = (
             host.loader_workers(team.device, team.on_this_machine)
@@ -189,14 +142,7 @@ def run_training(
         if team.leads:
             write_whole(folder.config, progress.recipe.to_yaml())
             if not dataset.splits.get("val"):
-                write_whole(
-                    folder.path / "held_out.txt",
-                    os.fsencode("".join(f"{os.path.abspath(record.path)}\n" for record in val)),
-                )
-                log.info(
-                    "There is no val split, so %d images are set aside; held_out.txt lists them.",
-                    len(val),
-                )
+                _list_held_out(val, folder)
         with enough_memory("lower --batch or --size, in a new --out"):
             Loop(learner, batches, val, folder, progress, deadline).run(workers)
         if team.leads:

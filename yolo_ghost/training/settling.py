@@ -1,0 +1,55 @@
+"""Settling a run's recipe: what it leaves open, and whether a resumed run still has the same."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from yolo_ghost.config import Recipe, load_recipe, overridden
+from yolo_ghost.errors import InputError
+from yolo_ghost.storage import PathLike
+from yolo_ghost.training.run_folder import RunFolder
+from yolo_ghost.training.start import Start
+from yolo_ghost.training.team import Team
+
+LEAST_STEPS = 500
+MANY_IMAGES = 2000
+
+
+def completed(recipe: Recipe, start: Start, images: int, team: Team) -> Recipe:
+    """Fill in what the recipe leaves to the size of the data set and the first weights."""
+    usual_batch = (8 if team.device.type == "cpu" else 16) * (2 if images >= MANY_IMAGES else 1)
+    batch = min(recipe.batch or usual_batch, max(2, math.ceil(images / team.size)))
+    steps_an_epoch = math.ceil(images / (batch * team.size))
+    chosen = {
+        "epochs": max(60 if start.state else 150, math.ceil(LEAST_STEPS / steps_an_epoch)),
+        "freeze": 0.2 if start.state else 0.0,
+        "backbone_rate": 0.3 if start.state else 1.0,
+    }
+    filled: dict[str, Any] = {
+        key: value for key, value in chosen.items() if getattr(recipe, key) is None
+    }
+    if "model" not in recipe.model_fields_set:
+        filled["model"] = start.spec.architecture
+    return recipe.model_copy(update=filled | {"batch": batch})
+
+
+def check_same_run(
+    saved: Recipe, cfg: PathLike | None, settings: Mapping[str, Any], folder: RunFolder
+) -> None:
+    """What a resuming command leaves unsaid is taken from the run."""
+    given: dict[str, Any] = {}
+    for key, value in load_recipe(cfg, settings).model_dump(exclude_unset=True).items():
+        given |= (
+            {f"{key}.{name}": inner for name, inner in value.items()}
+            if isinstance(value, dict)
+            else {key: value}
+        )
+    for key, value in overridden(saved.model_dump(), given, "settings"):
+        before = getattr(saved, key)
+        # A batch may have been cut to the size of the data set, and --minutes replaces epochs.
+        cut = key == "batch" and value is not None and value > before
+        if value != before and None not in (value, before) and key != "workers" and not cut:
+            raise InputError(
+                f"{folder.path}: that run has another {key} (see {folder.config.name}); "
+                f"resume it as it was, or start a new run with --init {folder.best}"
+            )
