@@ -1,4 +1,4 @@
-"""Quantising to int8 with NNCF. The heads and the decoding stay in float."""
+"""Quantising to int8 with NNCF. The first blocks, the gates and the heads stay in float."""
 
 import contextlib
 import logging
@@ -13,6 +13,14 @@ from yolo_ghost.privacy import import_quietly
 from yolo_ghost.spec import INPUT, ModelSpec
 
 CALIBRATION_IMAGES = 200
+# The first blocks have too few channels to average rounding out, and cost six points of AP.
+KEPT_IN_FLOAT = (
+    f"{SCOPE}/.*",
+    "normalise/.*",
+    r"backbone\.stem.*",
+    r"backbone\.stages\.0\.[01]\..*",
+    ".*excite.*",
+)
 
 
 def quantise(model: Any, paths: Sequence[str], spec: ModelSpec) -> Any:
@@ -34,7 +42,9 @@ def quantise(model: Any, paths: Sequence[str], spec: ModelSpec) -> Any:
             nncf.Dataset(chosen, feed),
             subset_size=len(chosen),
             preset=nncf.QuantizationPreset.MIXED,
-            ignored_scope=nncf.IgnoredScope(
-                patterns=[f"{SCOPE}/.*", "normalise/.*"], validate=False
+            ignored_scope=nncf.IgnoredScope(patterns=list(KEPT_IN_FLOAT), validate=False),
+            # Without VNNI, a CPU's 8-bit products saturate unless the weights have 7 bits.
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                overflow_fix=nncf.OverflowFix.ENABLE
             ),
         )
