@@ -1,4 +1,4 @@
-"""Quantising to int8 with NNCF. The first blocks, the gates and the heads stay in float."""
+"""Quantising to int8 with NNCF. The first blocks and the heads stay in float."""
 
 import contextlib
 import logging
@@ -13,13 +13,15 @@ from yolo_ghost.privacy import import_quietly
 from yolo_ghost.spec import INPUT, ModelSpec
 
 CALIBRATION_IMAGES = 200
-# The first blocks have too few channels to average rounding out, and cost six points of AP.
 KEPT_IN_FLOAT = (
     f"{SCOPE}/.*",
     "normalise/.*",
+    # The first blocks have too few channels to average rounding out, and cost six points of AP.
     r"backbone\.stem.*",
     r"backbone\.stages\.0\.[01]\..*",
-    ".*excite.*",
+    # Converting for these takes longer than int8 saves.
+    ".*excite/(Mul|GlobalAveragePool|Slice|Concat|HardSigmoid)_.*",
+    ".*/Add_.*",
 )
 
 
