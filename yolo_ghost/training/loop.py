@@ -137,12 +137,15 @@ class Loop:
         torch.backends.cudnn.benchmark = True
         return found
 
+    def _reserve_for(self, validation_seconds: float) -> None:
+        self.schedule.reserve = CLOSING_SECONDS + 1.3 * validation_seconds
+
     def _estimate_validation(self) -> None:
         self._detect(self.val[:1])
         started, sample = time.monotonic(), self.val[:TIMED_IMAGES]
         coco_scores(sample, self._detect(sample), len(self.learner.network.spec.names))
         seconds = (time.monotonic() - started) * len(self.val) / len(sample)
-        self.schedule.reserve = CLOSING_SECONDS + 1.3 * seconds
+        self._reserve_for(seconds)
         if self.schedule.ending:
             log.warning(
                 "Validation takes about %.0f s, so --minutes leaves little time to train.", seconds
@@ -156,7 +159,7 @@ class Loop:
             coco_scores(self.val, found, classes).stats if self.team.leads else []
         )
         self._clock = time.monotonic()
-        self.schedule.reserve = CLOSING_SECONDS + 1.3 * (self._clock - started)
+        self._reserve_for(self._clock - started)
         return stats[0], stats[1]
 
     def _save(self) -> None:
