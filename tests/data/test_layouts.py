@@ -1,5 +1,6 @@
 """Folders as labelling tools and download sites leave them."""
 
+import json
 import os
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 import yolo_ghost
-from tests.data.test_readers import CAT, YOLO_CAT, boxes, dataset_of, ids, problems, voc_root
+from tests.data.folders import CAT, FORMATS, YOLO_CAT, boxes, dataset_of, ids, problems, voc_root
 from tests.support import coco_json, voc_object, voc_xml, write, write_image
 from yolo_ghost.data.dataset import open_dataset
 from yolo_ghost.errors import InputError
@@ -143,3 +144,134 @@ def test_a_large_data_set_is_checked_in_other_processes_with_the_same_result(mon
     monkeypatch.setattr("yolo_ghost.concurrency.LEAST_FORKED_ITEMS", 1)
     dataset = dataset_of({"a.xml": voc_xml(), "b.jpg": "", "b.xml": voc_xml()})
     assert boxes(dataset) == [CAT] and "b.jpg: the file is empty" in problems(dataset)
+
+
+@pytest.mark.parametrize(
+    ("image", "labels", "split"),
+    [
+        ("images/a.jpg", "annotations/a.xml", "train"),
+        ("JPEGImages/a.jpg", "Annotations/a.xml", "train"),
+        ("valid/a.jpg", "valid/a.xml", "val"),
+        ("images/val2017/a.jpg", "labels/val2017/a.xml", "val"),
+        ("unzipped/test/images/a.jpg", "unzipped/test/annotations/a.xml", "test"),
+        ("photos/a.jpg", "boxes/a.xml", "train"),
+        ("a.JPG", "a.xml", "train"),
+        ("a.b c.jpeg", "a.b c.xml", "train"),
+        ("猫 и кот.png", "猫 и кот.xml", "train"),
+        ("a.webp", "a.xml", "train"),
+    ],
+)
+def test_layouts_and_names(image, labels, split):
+    assert boxes(
+        dataset_of({labels: voc_xml(), "._a.jpg": "", ".DS_Store": ""}, [image]), split
+    ) == [CAT]
+
+
+def test_one_name_in_two_splits_keeps_its_own_labels():
+    files = {"labels/train/a.xml": voc_xml(), "labels/val/a.xml": voc_xml(voc_object("dog"))}
+    dataset = dataset_of(files, ["images/train/a.jpg", "images/val/a.jpg"])
+    assert (boxes(dataset)[0][0], boxes(dataset, "val")[0][0]) == ("cat", "dog")
+
+
+def test_image_sets_and_joined_roots():
+    voc_root("VOCdevkit/VOC2007", trainval="abc", val="c", test="d")
+    voc_root("VOCdevkit/VOC2012", train="e", val="f", trainval="ef")
+    assert ids(open_dataset("VOCdevkit/VOC2007")) == {"train": "ab", "val": "c", "test": "d"}
+    joined = {"train": "abe", "val": "cf", "test": "d"}
+    assert ids(open_dataset("VOCdevkit")) == joined
+    assert (
+        ids(open_dataset(write("roots.yaml", "path: VOCdevkit\nroots: [VOC2007, VOC2012]")))
+        == joined
+    )
+    lists = ", ".join(f"VOC{year}/ImageSets/Main/trainval.txt" for year in (2007, 2012))
+    assert ids(
+        open_dataset(write("lists.yaml", f"path: VOCdevkit\ntrain: [{lists}]\ntest: VOC2007"))
+    ) == {"train": "abcef", "test": "d"}
+
+
+def test_the_held_out_split_is_stable_and_never_test():
+    names = [f"n{index}" for index in range(150)]
+    held_out = []
+    for count in (100, 150):
+        voc_root("set", trainval=names[:count], test=["t"])
+        train, val = open_dataset("set").train_and_val()
+        assert sorted(record.id for record in train + val) == sorted(names[:count])
+        held_out.append({record.id for record in val})
+    assert 4 <= len(held_out[0]) <= 20
+    assert held_out[1] & set(names[:100]) == held_out[0]
+
+
+def test_roboflows_coco_export():
+    content = coco_json(categories=[{"id": 0, "name": "cat"}, {"id": 3, "name": "cat"}])
+    dataset = dataset_of({"valid/_annotations.coco.json": content}, ["valid/a.jpg"])
+    assert boxes(dataset, "val") == [CAT] and dataset.category_ids == (3,)
+
+
+def test_a_coco_image_that_is_not_there(tmp_path):
+    with pytest.raises(InputError, match=f"no image 'a.jpg' in .*{tmp_path}/set"):
+        boxes(dataset_of(FORMATS["coco"], ["elsewhere/deep/a.jpg"]))
+    assert boxes(
+        open_dataset(write("ours.yaml", "train: set/train.json\nimages: set/elsewhere/deep"))
+    ) == [CAT]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train: ../train/images\nnc: 2\nnames: ['cat', 'no']",
+        "path: /content/elsewhere\ntrain: train/images\nnames:\n  1: no\n  0: cat\ntest:\n",
+        "train: C:\\data\\pets\\train\\images\nnames: [cat, no]\ndownload: x",
+        "train: list.txt\nnames: [cat, no]",
+    ],
+)
+def test_data_yaml(text):
+    dataset = dataset_of(
+        {"data.yaml": text, "train/labels/a.txt": YOLO_CAT, "list.txt": "./train/images/a.jpg"},
+        ["train/images/a.jpg"],
+    )
+    assert boxes(dataset) == [CAT] and dataset.names == ("cat", "no")
+
+
+def test_our_own_reports_in_the_folder_are_not_taken_for_labels():
+    assert boxes(dataset_of(FORMATS["voc"] | {"eval/scores.json": '{"images": 1}'})) == [CAT]
+
+
+def test_label_studios_export():
+    files = {
+        "labels/a.txt": YOLO_CAT,
+        "classes.txt": "cat",
+        "notes.json": json.dumps({"categories": [{"id": 0, "name": "cat"}], "info": {}}),
+    }
+    assert boxes(dataset_of(files, ["images/a.jpg"])) == [CAT]
+
+
+def test_annotation_lines_from_another_machine():
+    files = {
+        "2007_train.txt": "/old/place/JPEGImages/a b.jpg 10,20,50,60,1\n"
+        "/old/place/JPEGImages/c.jpg\n",
+        "2007_val.txt": "JPEGImages/c.jpg 10,20,50,60,1",
+    }
+    images = ["JPEGImages/a b.jpg", "JPEGImages/c.jpg"]
+    with pytest.raises(InputError, match="--classes"):
+        dataset_of(files, images, "set/2007_train.txt")
+    dataset = open_dataset("set/2007_train.txt", write("names.txt", "dog\r\ncat\r\n"))
+    assert boxes(dataset) == boxes(dataset, "val") == [CAT]
+    assert len(dataset.splits["train"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "counts"),
+    [
+        ("bccd", "voc", {"train": (205, 2804), "val": (87, 1137), "test": (72, 945)}),
+        ("aquarium", "yolo", {"train": (448, 3324), "val": (127, 909), "test": (63, 582)}),
+        ("coco-tiny", "coco", {"train": (50, 470), "val": (50, 382)}),
+        ("voc2007", "voc", {"train": (5011, 15662), "test": (1000, 3072)}),
+    ],
+)
+def test_real_data_sets(shared, cli, name, kind, counts):
+    run = cli("check", "--data", shared / "data" / name, "--json", "-")
+    report = json.loads(run.out)
+    assert (run.status, report["format"]) == (0, kind)
+    assert {
+        split: (count["images"], count["boxes"]) for split, count in report["splits"].items()
+    } == counts

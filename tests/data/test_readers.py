@@ -1,12 +1,12 @@
-"""Labels as people really save them. The usual box is a cat at 10, 20, 50, 60 in 100 x 80."""
+"""Label files as people really save them."""
 
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.data.folders import CAT, FORMATS, YOLO_CAT, boxes, dataset_of, problems
 from tests.support import (
     coco_json,
     random_boxes,
@@ -18,39 +18,6 @@ from tests.support import (
 )
 from yolo_ghost.data.dataset import open_dataset
 from yolo_ghost.errors import InputError
-
-CAT = ("cat", 10, 20, 50, 60)
-YOLO_CAT = "0 0.3 0.5 0.4 0.5\n"
-FORMATS = {
-    "voc": {"a.xml": voc_xml()},
-    "yolo": {"a.txt": YOLO_CAT, "classes.txt": "cat\ndog\n"},
-    "described": {"a.txt": YOLO_CAT, "data.yaml": "train: .\nnames:\n  - cat\n"},
-    "coco": {"train.json": coco_json()},
-    "lines": {"2007_train.txt": "a.jpg 10,20,50,60,0\n", "classes.txt": "cat\n"},
-}
-
-
-def dataset_of(files, images=("a.jpg",), path="set", **options):
-    for name in images:
-        write_image(Path("set", name))
-    for name, content in files.items():
-        write(Path("set", name), content)
-    return open_dataset(path, **options)
-
-
-def boxes(dataset, split="train"):
-    dataset.require_usable()
-    return [
-        (dataset.names[label], *box)
-        for record in dataset.splits[split]
-        for label, box in zip(
-            record.annotations.labels, record.annotations.xyxy.round(6).tolist(), strict=True
-        )
-    ]
-
-
-def problems(dataset):
-    return "\n".join(map(str, dataset.problems))
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -138,78 +105,9 @@ def test_voc_as_tools_write_it(xml):
     )
 
 
-@pytest.mark.parametrize(
-    ("image", "labels", "split"),
-    [
-        ("images/a.jpg", "annotations/a.xml", "train"),
-        ("JPEGImages/a.jpg", "Annotations/a.xml", "train"),
-        ("valid/a.jpg", "valid/a.xml", "val"),
-        ("images/val2017/a.jpg", "labels/val2017/a.xml", "val"),
-        ("unzipped/test/images/a.jpg", "unzipped/test/annotations/a.xml", "test"),
-        ("photos/a.jpg", "boxes/a.xml", "train"),
-        ("a.JPG", "a.xml", "train"),
-        ("a.b c.jpeg", "a.b c.xml", "train"),
-        ("猫 и кот.png", "猫 и кот.xml", "train"),
-        ("a.webp", "a.xml", "train"),
-    ],
-)
-def test_layouts_and_names(image, labels, split):
-    assert boxes(
-        dataset_of({labels: voc_xml(), "._a.jpg": "", ".DS_Store": ""}, [image]), split
-    ) == [CAT]
-
-
 def test_jpeg_bytes_named_png():
     write_image("set/a.png", kind="JPEG")
     assert boxes(dataset_of(FORMATS["voc"], [])) == [CAT]
-
-
-def test_one_name_in_two_splits_keeps_its_own_labels():
-    files = {"labels/train/a.xml": voc_xml(), "labels/val/a.xml": voc_xml(voc_object("dog"))}
-    dataset = dataset_of(files, ["images/train/a.jpg", "images/val/a.jpg"])
-    assert (boxes(dataset)[0][0], boxes(dataset, "val")[0][0]) == ("cat", "dog")
-
-
-def voc_root(root, **sets):
-    for split, names in sets.items():
-        write(f"{root}/ImageSets/Main/{split}.txt", "\n".join(names))
-        for name in names:
-            write_image(f"{root}/JPEGImages/{name}.jpg")
-            write(f"{root}/Annotations/{name}.xml", voc_xml())
-
-
-def ids(dataset):
-    return {
-        split: "".join(record.id for record in records) for split, records in dataset.splits.items()
-    }
-
-
-def test_image_sets_and_joined_roots():
-    voc_root("VOCdevkit/VOC2007", trainval="abc", val="c", test="d")
-    voc_root("VOCdevkit/VOC2012", train="e", val="f", trainval="ef")
-    assert ids(open_dataset("VOCdevkit/VOC2007")) == {"train": "ab", "val": "c", "test": "d"}
-    joined = {"train": "abe", "val": "cf", "test": "d"}
-    assert ids(open_dataset("VOCdevkit")) == joined
-    assert (
-        ids(open_dataset(write("roots.yaml", "path: VOCdevkit\nroots: [VOC2007, VOC2012]")))
-        == joined
-    )
-    lists = ", ".join(f"VOC{year}/ImageSets/Main/trainval.txt" for year in (2007, 2012))
-    assert ids(
-        open_dataset(write("lists.yaml", f"path: VOCdevkit\ntrain: [{lists}]\ntest: VOC2007"))
-    ) == {"train": "abcef", "test": "d"}
-
-
-def test_the_held_out_split_is_stable_and_never_test():
-    names = [f"n{index}" for index in range(150)]
-    held_out = []
-    for count in (100, 150):
-        voc_root("set", trainval=names[:count], test=["t"])
-        train, val = open_dataset("set").train_and_val()
-        assert sorted(record.id for record in train + val) == sorted(names[:count])
-        held_out.append({record.id for record in val})
-    assert 4 <= len(held_out[0]) <= 20
-    assert held_out[1] & set(names[:100]) == held_out[0]
 
 
 def test_boxes_are_repaired_or_dropped_with_their_lines():
@@ -320,64 +218,6 @@ def test_a_coco_category_needs_a_name(name):
         dataset_of({"train.json": coco_json(categories=[{"id": 3, "name": name}])})
 
 
-def test_roboflows_coco_export():
-    content = coco_json(categories=[{"id": 0, "name": "cat"}, {"id": 3, "name": "cat"}])
-    dataset = dataset_of({"valid/_annotations.coco.json": content}, ["valid/a.jpg"])
-    assert boxes(dataset, "val") == [CAT] and dataset.category_ids == (3,)
-
-
-def test_a_coco_image_that_is_not_there(tmp_path):
-    with pytest.raises(InputError, match=f"no image 'a.jpg' in .*{tmp_path}/set"):
-        boxes(dataset_of(FORMATS["coco"], ["elsewhere/deep/a.jpg"]))
-    assert boxes(
-        open_dataset(write("ours.yaml", "train: set/train.json\nimages: set/elsewhere/deep"))
-    ) == [CAT]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "train: ../train/images\nnc: 2\nnames: ['cat', 'no']",
-        "path: /content/elsewhere\ntrain: train/images\nnames:\n  1: no\n  0: cat\ntest:\n",
-        "train: C:\\data\\pets\\train\\images\nnames: [cat, no]\ndownload: x",
-        "train: list.txt\nnames: [cat, no]",
-    ],
-)
-def test_data_yaml(text):
-    dataset = dataset_of(
-        {"data.yaml": text, "train/labels/a.txt": YOLO_CAT, "list.txt": "./train/images/a.jpg"},
-        ["train/images/a.jpg"],
-    )
-    assert boxes(dataset) == [CAT] and dataset.names == ("cat", "no")
-
-
-def test_our_own_reports_in_the_folder_are_not_taken_for_labels():
-    assert boxes(dataset_of(FORMATS["voc"] | {"eval/scores.json": '{"images": 1}'})) == [CAT]
-
-
-def test_label_studios_export():
-    files = {
-        "labels/a.txt": YOLO_CAT,
-        "classes.txt": "cat",
-        "notes.json": json.dumps({"categories": [{"id": 0, "name": "cat"}], "info": {}}),
-    }
-    assert boxes(dataset_of(files, ["images/a.jpg"])) == [CAT]
-
-
-def test_annotation_lines_from_another_machine():
-    files = {
-        "2007_train.txt": "/old/place/JPEGImages/a b.jpg 10,20,50,60,1\n"
-        "/old/place/JPEGImages/c.jpg\n",
-        "2007_val.txt": "JPEGImages/c.jpg 10,20,50,60,1",
-    }
-    images = ["JPEGImages/a b.jpg", "JPEGImages/c.jpg"]
-    with pytest.raises(InputError, match="--classes"):
-        dataset_of(files, images, "set/2007_train.txt")
-    dataset = open_dataset("set/2007_train.txt", write("names.txt", "dog\r\ncat\r\n"))
-    assert boxes(dataset) == boxes(dataset, "val") == [CAT]
-    assert len(dataset.splits["train"]) == 2
-
-
 def test_edited_labels_are_read_afresh_and_the_folder_is_never_written():
     assert boxes(dataset_of(FORMATS["voc"])) == [CAT]
     assert boxes(dataset_of({"a.xml": voc_xml(voc_object("dog"))}, [])) == [("dog", *CAT[1:])]
@@ -443,21 +283,3 @@ def test_fuzzed_labels_give_a_result_or_a_clear_error(kind, random):
             assert all(0 <= x1 < x2 <= 100 and 0 <= y1 < y2 <= 80 for _, x1, y1, x2, y2 in found)
         write(f"set/{name}", original)
     assert 0 < results < 400
-
-
-@pytest.mark.parametrize(
-    ("name", "kind", "counts"),
-    [
-        ("bccd", "voc", {"train": (205, 2804), "val": (87, 1137), "test": (72, 945)}),
-        ("aquarium", "yolo", {"train": (448, 3324), "val": (127, 909), "test": (63, 582)}),
-        ("coco-tiny", "coco", {"train": (50, 470), "val": (50, 382)}),
-        ("voc2007", "voc", {"train": (5011, 15662), "test": (1000, 3072)}),
-    ],
-)
-def test_real_data_sets(shared, cli, name, kind, counts):
-    run = cli("check", "--data", shared / "data" / name, "--json", "-")
-    report = json.loads(run.out)
-    assert (run.status, report["format"]) == (0, kind)
-    assert {
-        split: (count["images"], count["boxes"]) for split, count in report["splits"].items()
-    } == counts
