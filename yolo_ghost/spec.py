@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 METADATA_KEY = "yolo_ghost"
 INPUT = "images"
 OUTPUTS = ("boxes", "objectness", "classes")
+# Converted graphs pad channels to a multiple of this, and the native runtime relies on it.
+CHANNEL_GRAIN = 8
 STRIDES = (8, 16, 32)
 ANCHORS_PER_LEVEL = 3
 BOX_FIELDS = 5

@@ -19,8 +19,7 @@ from yolo_ghost.conversion.builder import Builder
 from yolo_ghost.conversion.decoding import lower_heads
 from yolo_ghost.models.layers import ConvUnit, SqueezeExcite, Upsample
 from yolo_ghost.models.network import Network
-
-ALIGNMENT = 8
+from yolo_ghost.spec import CHANNEL_GRAIN
 
 
 class Part(NamedTuple):
@@ -35,7 +34,7 @@ Feature = tuple[Part, ...]
 
 
 def _padded(channels: int) -> int:
-    return -(-channels // ALIGNMENT) * ALIGNMENT
+    return -(-channels // CHANNEL_GRAIN) * CHANNEL_GRAIN
 
 
 def _plain(channels: int, width: int) -> Part:

@@ -11,7 +11,8 @@ from llvmlite import ir
 from yolo_ghost.boxes import Floats
 from yolo_ghost.native.emitter import FLOAT, Emitter, Value
 from yolo_ghost.native.layout import CONSTANTS, HEIGHT, WIDTH
-from yolo_ghost.native.plan import GRAIN, POOLED, Map, Step
+from yolo_ghost.native.plan import POOLED, Map, Step
+from yolo_ghost.spec import CHANNEL_GRAIN
 
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "Relu": lambda x: x.at_least(0),
@@ -111,8 +112,8 @@ class Frame:
     def panels(self, most_vectors: int) -> list[Run]:
         """The output's channels. A last vector that is only partly stored gets its own run."""
         out = self.step.out
-        widths = [self.lanes] * (out.padded // self.lanes) + [GRAIN] * (
-            out.padded % self.lanes // GRAIN
+        widths = [self.lanes] * (out.padded // self.lanes) + [CHANNEL_GRAIN] * (
+            out.padded % self.lanes // CHANNEL_GRAIN
         )
         count = -(-len(widths) // most_vectors)
         panels = [tuple(panel.tolist()) for panel in np.array_split(widths, count)]

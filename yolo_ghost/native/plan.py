@@ -9,9 +9,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from yolo_ghost.boxes import Floats
-from yolo_ghost.spec import INPUT, OUTPUTS
+from yolo_ghost.spec import CHANNEL_GRAIN, INPUT, OUTPUTS
 
-GRAIN = 8
 POOLED = 0
 Kind = Literal[
     "pixels", "stem", "pointwise", "depthwise", "pool", "mean", "upsample", "copy", "x", "y"
@@ -43,7 +42,7 @@ class Map:
 
     @property
     def padded(self) -> int:
-        return -(-self.channels // GRAIN) * GRAIN
+        return -(-self.channels // CHANNEL_GRAIN) * CHANNEL_GRAIN
 
     @property
     def pitch(self) -> int:
