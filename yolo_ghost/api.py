@@ -72,23 +72,20 @@ def evaluate(
 ) -> Evaluation:
     """Score a model, or a file of COCO results, on a data set."""
     from yolo_ghost import evaluation
-    from yolo_ghost.data.coco import read_results
     from yolo_ghost.detector import Detector
 
     if model and detections:
         raise InputError("give a model or detections, not both")
     refuse_foreign_json(json)
-    dataset, split_name, records = evaluation.open_split(
-        data, classes, split, needs_images=not detections
-    )
-    settings: dict[str, Any] = {"data": str(data), "split": split_name}
+    settings: dict[str, Any] = {"data": str(data)}
     if detections:
-        found = read_results(Path(detections), records, dataset.names, dataset.category_ids)
-        if split is None and split_name == "train" and dataset.path.suffix.lower() != ".json":
-            records, found = evaluation.covered_records(dataset, records, found)
+        dataset, settings["split"], records, found = evaluation.open_results(
+            data, classes, split, Path(detections)
+        )
         read = records
         settings["detections"] = str(detections)
     else:
+        dataset, settings["split"], records = evaluation.open_split(data, classes, split)
         detector = Detector(model, runtime, device, size)
         given: dict[str, Any] = {
             key: value

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from yolo_ghost.data.checking import with_unique_ids
+from yolo_ghost.data.coco import read_results
 from yolo_ghost.data.dataset import Dataset, open_dataset
 from yolo_ghost.data.samples import SPLITS, split_named
 from yolo_ghost.detector import Detector
@@ -26,6 +28,7 @@ from yolo_ghost.structures import Detections, Record
 log = logging.getLogger(__name__)
 
 FOR_SCORING = Selection(conf=0.001, iou=0.6, multi_label=True)
+HELD_OUT = "val (held out)"
 
 
 def open_split(
@@ -58,7 +61,7 @@ def open_split(
             "--split train scores all of it.",
             data,
         )
-        return dataset, "val (held out)", dataset.train_and_val()[1]
+        return dataset, HELD_OUT, dataset.train_and_val()[1]
     return (
         dataset,
         "+".join(dataset.splits),
@@ -66,20 +69,23 @@ def open_split(
     )
 
 
-def covered_records(
-    dataset: Dataset, records: list[Record], found: list[Detections]
-) -> tuple[list[Record], list[Detections]]:
+def open_results(
+    data: PathLike, classes: PathLike | None, split: str | None, results: Path
+) -> tuple[Dataset, str, list[Record], list[Detections]]:
     """Results that lie wholly within the held-out part of train are scored on that part."""
-    with suppress(InputError):
-        held_out = {record.id for record in dataset.train_and_val()[1]}
-        pairs = [pair for pair in zip(records, found, strict=True) if pair[0].id in held_out]
-        if 0 < sum(len(detections) for _, detections in pairs) == sum(map(len, found)):
-            log.warning(
-                "The results cover only the part that training sets aside, so that is "
-                "scored; --split train scores all."
-            )
-            return [record for record, _ in pairs], [detections for _, detections in pairs]
-    return records, found
+    dataset, name, records = open_split(data, classes, split, needs_images=False)
+    found = read_results(results, records, dataset.names, dataset.category_ids)
+    if split is None and name == "train" and dataset.path.suffix.lower() != ".json":
+        with suppress(InputError):
+            held_out = {record.id for record in dataset.train_and_val()[1]}
+            rows = [row for row, record in enumerate(records) if record.id in held_out]
+            if 0 < sum(len(found[row]) for row in rows) == sum(map(len, found)):
+                log.warning(
+                    "The results cover only the part that training sets aside, so that is "
+                    "scored; --split train scores all."
+                )
+                return dataset, HELD_OUT, [records[r] for r in rows], [found[r] for r in rows]
+    return dataset, name, records, found
 
 
 def detect_records(

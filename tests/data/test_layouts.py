@@ -119,9 +119,9 @@ def test_results_for_the_held_out_part_score_the_same_again(trained, shapes):
     data = write("ours.yaml", f"train: {shapes}/images/train\nnames: [disc, square, triangle]")
     first = yolo_ghost.evaluate(data, model=trained.best, out="out")
     assert first.images < 20
-    assert yolo_ghost.evaluate(data, detections="out/detections.json").stats == pytest.approx(
-        first.stats
-    )
+    again = yolo_ghost.evaluate(data, detections="out/detections.json")
+    assert again.stats == pytest.approx(first.stats)
+    assert again.settings["split"] == first.settings["split"] == "val (held out)"
 
 
 @pytest.mark.parametrize("command", ["check", "eval"])
