@@ -5,6 +5,7 @@ epochs: 150
 batch: 32
 learning_rate: 0.003
 freeze: 0.02
+frozen_stages: 0
 backbone_rate: 0.5
 augment:
   calm_ending: 0.1

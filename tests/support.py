@@ -12,6 +12,7 @@ from yolo_ghost.structures import Annotations, Detections
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+QUICK = {"size": 64, "epochs": 1, "init": "scratch", "device": "cpu"}
 # The inverse of each EXIF orientation: what a camera would have stored.
 STORED = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

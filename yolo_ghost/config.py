@@ -50,6 +50,9 @@ class Recipe(Settings):
     weight_decay: Share = 0.05
     backbone_rate: Annotated[Share | None, Auto] = None
     freeze: Annotated[Share | None, Auto] = None
+    frozen_stages: Annotated[Annotated[int, Field(ge=0, le=3)] | None, Auto] = None
+    teacher: Annotated[str | None, Auto] = None
+    teacher_weight: float = Field(default=5.0, gt=0, le=1000)
     start_size: float = Field(default=1.0, ge=0.25, le=1)
     assignment: Literal["dynamic", "static"] = "dynamic"
     augment: Augmentation = Augmentation()

@@ -28,6 +28,10 @@ def bundled_model() -> Path:
     return shipped("model_data") / "ghostnet_voc.safetensors"
 
 
+def bundled_backbone() -> Path:
+    return shipped("model_data") / "g_ghostnet_backbone.safetensors"
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("YOLO_GHOST_CACHE") or user_cache_path("yolo-ghost"))
 

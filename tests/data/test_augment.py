@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from yolo_ghost.config import Augmentation
-from yolo_ghost.data.augment import Augmenter, Example
+from yolo_ghost.data.augment import Augmenter, Example, Framing
 from yolo_ghost.data.colour import jitter_colour
 
 GEOMETRY_ONLY = {"hue": 0, "saturation": 0, "value": 0}
@@ -25,13 +25,12 @@ def one_patch(index):
 def test_boxes_follow_their_pixels(calm, stretch, mixup, random, monkeypatch):
     monkeypatch.setattr("yolo_ghost.data.augment.LEAST_VISIBLE", 1e-9)
     monkeypatch.setattr("yolo_ghost.data.augment.LEAST_SIDE", 1e-9)
-    augment = Augmenter(
-        one_patch, 30, Augmentation(mixup=mixup, **GEOMETRY_ONLY), (160, 96), stretch, random
-    )
+    framing = Framing(np.array([160, 128 if calm else 96]), np.array([160, 96]), stretch)
+    augment = Augmenter(one_patch, 30, Augmentation(mixup=mixup, **GEOMETRY_ONLY), framing, random)
     rows, columns = np.mgrid[:96, :160] + 0.5
     seen = 0
     for index in range(30):
-        pixels, xyxy, labels = augment(index, calm)
+        pixels, xyxy, labels = augment(index, not calm, calm)
         seen += len(labels)
         brightness = pixels.astype(int) - pixels.min(2, keepdims=True)
         for label in range(3):

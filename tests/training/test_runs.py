@@ -10,26 +10,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import yolo_ghost
-from tests.support import ROOT, truth, write
+from tests.support import QUICK, ROOT, truth, write
 from yolo_ghost.config import Recipe, load_recipe
 from yolo_ghost.data.dataset import open_dataset
 from yolo_ghost.errors import InputError
 from yolo_ghost.spec import ModelSpec
+from yolo_ghost.storage import bundled_backbone, bundled_model
+from yolo_ghost.structures import Record
 from yolo_ghost.synthetic import write_shapes
 from yolo_ghost.training.batches import Batches, BatchKey
 from yolo_ghost.training.host import load_ahead
 from yolo_ghost.training.loop import Loop
 from yolo_ghost.training.start import find_start, starting_network
-from yolo_ghost.weights.file import read_spec, read_state
-
-QUICK = {"size": 64, "epochs": 1, "init": "scratch", "device": "cpu"}
-
-
-@pytest.fixture
-def few(tmp_path):
-    return write_shapes(tmp_path / "few", train=9, val=3)
+from yolo_ghost.weights.file import read_spec, read_state, under
 
 
 def rows(folder):
@@ -193,6 +189,33 @@ def test_a_frozen_backbone_stays_as_it_was(trained, few):
     } == {"neck", "heads"}
 
 
+@pytest.mark.parametrize(
+    ("settings", "learning"),
+    [({}, "123"), ({"frozen_stages": 3}, "3"), ({"frozen_stages": 0}, "0123")],
+)
+def test_only_the_later_stages_of_a_trained_backbone_learn(trained, few, settings, learning):
+    result = yolo_ghost.train(few, **QUICK | {"init": trained.best, "set": settings})
+    before, after = (under("backbone", read_state(path)) for path in (trained.best, result.best))
+    changed = [key.split(".") for key in before if not torch.equal(before[key], after[key])]
+    assert {key[1] if key[0] == "stages" else "0" for key in changed} == set(learning)
+
+
+@pytest.mark.parametrize(
+    ("cfg", "source"),
+    [
+        ("ghostnet", bundled_model()),
+        ("ghostnet-classic", bundled_model()),
+        ("g-ghostnet", bundled_backbone()),
+    ],
+)
+def test_every_network_recipe_starts_from_bundled_weights(few, cfg, source):
+    recipe, dataset = load_recipe(cfg), open_dataset(few)
+    start = find_start(recipe.init, recipe.model)
+    ours = starting_network(start, recipe, dataset, dataset.splits["train"]).state_dict()
+    theirs = under("backbone", read_state(source))
+    assert all(torch.equal(ours[f"backbone.{key}"], value.float()) for key, value in theirs.items())
+
+
 def test_anchors_are_fitted_when_the_defaults_suit_badly(few, cli):
     for labels in few.glob("labels/*/*.txt"):
         labels.write_text("0 0.5 0.5 0.9 0.05\n1 0.5 0.2 0.8 0.04\n")
@@ -221,38 +244,25 @@ def test_batches_differ_by_epoch_and_not_by_workers_or_caching(few):
     assert len(seen) == 36
 
 
-def test_distilling_lowers_the_loss_and_gives_weights_to_train_from(cli, few, monkeypatch):
-    import timm
-
-    create = timm.create_model
-    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))
-    monkeypatch.setattr("yolo_ghost.training.distill.CROPS", ((0, 64),))
-    monkeypatch.setattr("yolo_ghost.training.distill.BATCH", 8)
-    monkeypatch.setattr("yolo_ghost.training.distill.CHECKPOINT_SECONDS", 0)
-    options = [
-        "distill",
-        "--images",
-        few,
-        "--out",
-        "b.safetensors",
-        "--teacher",
-        "resnet10t",
-        "--minutes",
-        0.2,
-    ]
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            "yolo_ghost.training.distill.log.info",
-            lambda *_: (_ for _ in ()).throw(KeyboardInterrupt),
-        )
-        assert cli(*options).status == 130
-    assert cli(*options).status == 2
-    monkeypatch.setattr("yolo_ghost.training.distill.CHECKPOINT_SECONDS", 60)
-    run = cli(*options, "--resume")
-    assert float(run.out.split("loss ")[1].split()[0]) < 1.5
-    result = yolo_ghost.train(few, **QUICK | {"init": "b.safetensors", "set": {"freeze": 1}})
-    key = "backbone.stem.conv.weight"
-    assert torch.equal(read_state(result.best)[key], read_state(Path("b.safetensors"))[key])
+@pytest.mark.parametrize(
+    ("progress", "resize", "shapes"),
+    [
+        (0, "letterbox", [(128, 128)] * 3),
+        (1, "letterbox", [(64, 128), (64, 128), (128, 96)]),
+        (1, "stretch", [(128, 128)] * 3),
+    ],
+)
+def test_batches_without_mosaic_are_as_wide_or_tall_as_their_images(progress, resize, shapes):
+    records = []
+    for index, (width, height) in enumerate([(200, 100), (150, 200), (200, 100)] * 3):
+        Image.new("RGB", (width, height)).save(path := f"{index}.png")
+        records.append(Record(path, index, width, height, truth([(40, 40, 90, 90)], [index])))
+    spec = ModelSpec(names=list("abcdefghi"), size=128, resize=resize)
+    batches = Batches(records, spec, Recipe(batch=3), 0)
+    epoch = [batches[BatchKey(step, progress)] for step in range(3)]
+    assert sorted(pixels.shape[1:3] for pixels, _ in epoch) == shapes
+    if progress:
+        assert sorted(torch.cat([targets.labels for _, targets in epoch])) == list(range(9))
 
 
 def test_a_better_file_from_before_a_stop_is_kept(few, monkeypatch):

@@ -22,6 +22,14 @@ class Example(NamedTuple):
     labels: Integers
 
 
+class Framing(NamedTuple):
+    """An image is fitted or stretched to `size`, and drawn on a `canvas` that may be smaller."""
+
+    size: Floats
+    canvas: Integers
+    stretch: bool
+
+
 class Augmenter:
     """Makes one training example. `source` gives an example by its index, out of `count`."""
 
@@ -30,23 +38,21 @@ class Augmenter:
         source: Callable[[int], Example],
         count: int,
         settings: Augmentation,
-        size: tuple[int, int],
-        stretch: bool,
+        framing: Framing,
         random: np.random.Generator,
     ) -> None:
         self.source = source
         self.count = count
         self.settings = settings
-        self.size = np.array(size)
-        self.stretch = stretch
+        self.size, self.canvas, self.stretch = framing
         self.random = random
 
-    def __call__(self, index: int, calm: bool) -> Example:
-        """A calm example has no mosaic or mixup, and half the change of scale."""
+    def __call__(self, index: int, mosaic: bool, calm: bool) -> Example:
+        """A calm example has no mixup, and half the change of scale."""
         settings, random = self.settings, self.random
-        example = self._compose(index, calm)
+        example = self._compose(index, mosaic, calm)
         if not calm and random.random() < settings.mixup:
-            other = self._compose(int(random.integers(self.count)), calm)
+            other = self._compose(int(random.integers(self.count)), mosaic, calm)
             share = random.beta(32, 32)
             example = _merged(
                 cv2.addWeighted(example.pixels, share, other.pixels, 1 - share, 0),
@@ -58,12 +64,12 @@ class Augmenter:
             )
         )
 
-    def _compose(self, index: int, calm: bool) -> Example:
+    def _compose(self, index: int, mosaic: bool, calm: bool) -> Example:
         settings, random = self.settings, self.random
-        canvas = np.full((self.size[1], self.size[0], 3), PADDING, np.uint8)
+        canvas = np.full((self.canvas[1], self.canvas[0], 3), PADDING, np.uint8)
         zoom = 1 + random.uniform(-1, 1) * settings.scale * (0.5 if calm else 1)
-        centre = self.size * (0.5 + random.uniform(-1, 1, 2) * settings.shift)
-        if calm or random.random() >= settings.mosaic:
+        centre = self.canvas * (0.5 + random.uniform(-1, 1, 2) * settings.shift)
+        if not mosaic:
             return _merged(canvas, [self._paint(canvas, index, zoom, centre, (0.5, 0.5))])
         meeting = (centre + self.size * zoom * random.uniform(-0.4, 0.4, 2)).round()
         indices = random.permutation([index, *random.integers(self.count, size=3)])
@@ -85,7 +91,9 @@ class Augmenter:
         fit = self.size / source_size
         extent = np.maximum(source_size * zoom * (fit if self.stretch else fit.min()), 1).round()
         corner = (point - extent * pin).round()
-        (left, top), (right, bottom) = np.clip([corner, corner + extent], 0, self.size).astype(int)
+        (left, top), (right, bottom) = np.clip([corner, corner + extent], 0, self.canvas).astype(
+            int
+        )
         if right == left or bottom == top:
             return xyxy[:0], labels[:0]
         scale = extent / source_size
@@ -98,7 +106,7 @@ class Augmenter:
             pixels, matrix, (right - left, bottom - top), borderMode=cv2.BORDER_REPLICATE
         )
         whole = (xyxy.reshape(-1, 2) * scale + corner).reshape(-1, 4)
-        visible = clip(whole, *self.size)
+        visible = clip(whole, *self.canvas)
         kept = (sizes(visible) >= LEAST_SIDE).all(1) & (
             areas(visible) >= LEAST_VISIBLE * areas(whole)
         )

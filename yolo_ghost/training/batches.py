@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from yolo_ghost.config import Recipe
-from yolo_ghost.data.augment import Augmenter, Example
+from yolo_ghost.data.augment import Augmenter, Example, Framing
+from yolo_ghost.preprocess import Placement
 from yolo_ghost.spec import STRIDES, ModelSpec
 from yolo_ghost.structures import Record
 from yolo_ghost.training.image_store import ImageStore
@@ -16,6 +17,8 @@ from yolo_ghost.training.loss import Targets
 
 # The share of a run over which images grow from `start_size` to the full size.
 GROWTH = 0.7
+# A batch without mosaic has room for this share of the images whole.
+UNCROPPED = 0.8
 
 
 class BatchKey(NamedTuple):
@@ -47,6 +50,14 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         self.fractions = (np.concatenate([truth.xyxy for truth in truths]) / sizes[owners])[kept]
         self.labels = np.concatenate([truth.labels for truth in truths])[kept]
         self.starts = np.searchsorted(owners[kept], np.arange(len(records) + 1))
+        placed = np.array([Placement.of(r.width, r.height, spec).resized for r in records])
+        shares = placed / spec.size
+        self.tall = shares[:, 0] < shares[:, 1]
+        # The share of the input's width and height that holds most wide, or most tall, images.
+        self.filled = {
+            tall: np.quantile(shares[self.tall == tall], UNCROPPED, 0)
+            for tall in np.unique(self.tall).tolist()
+        }
         self._order = -1, np.empty(0, int)
 
     def example(self, index: int) -> Example:
@@ -54,33 +65,37 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         return Example(pixels, self.fractions[rows] * (pixels.shape[1::-1] * 2), self.labels[rows])
 
     def _indices(self, step: int) -> list[int]:
-        """An epoch's last batch is filled up with images from its first."""
+        """Tall images share their batches. The last is filled up with images from the first."""
         epoch, position = divmod(step, self.steps_an_epoch)
         if self._order[0] != epoch:
-            self._order = (
-                epoch,
-                np.random.default_rng([self.recipe.seed, 0, epoch]).permutation(len(self.images)),
-            )
-        first = (position * self.processes + self.rank) * self.batch
-        return self._order[1].take(range(first, first + self.batch), mode="wrap").tolist()
+            random = np.random.default_rng([self.recipe.seed, 0, epoch])
+            order = random.permutation(len(self.images))
+            order = order[np.argsort(self.tall[order], kind="stable")]
+            rows = np.resize(order, (self.steps_an_epoch, self.processes, self.batch))
+            self._order = epoch, random.permutation(rows)
+        return self._order[1][position, self.rank].tolist()
 
     def __getitem__(self, key: BatchKey) -> tuple[Tensor, Targets]:
-        recipe, stride = self.recipe, STRIDES[-1]
+        recipe, stride, indices = self.recipe, STRIDES[-1], self._indices(key.step)
         share = recipe.start_size + (1 - recipe.start_size) * min(key.progress / GROWTH, 1)
-        width, height = (max(1, round(side * share / stride)) * stride for side in self.spec.size)
+        size = np.maximum(np.round(np.multiply(self.spec.size, share / stride)), 1) * stride
         calm = key.progress >= 1 - recipe.augment.calm_ending
+        draw = np.random.default_rng([recipe.seed, 2, key.step]).random()
+        mosaic = not calm and draw < recipe.augment.mosaic
+        # Single images get no more padding than they do in prediction.
+        filled = 1 if mosaic else self.filled[bool(self.tall[indices[len(indices) // 2]])]
+        canvas = (np.ceil(np.round(size * filled) / stride).clip(1) * stride).astype(int)
         examples = []
-        for slot, index in enumerate(self._indices(key.step), self.rank * self.batch):
+        for slot, index in enumerate(indices, self.rank * self.batch):
             random = np.random.default_rng([recipe.seed, 1, key.step, slot])
             augment = Augmenter(
                 self.example,
                 len(self.images),
                 recipe.augment,
-                (width, height),
-                self.spec.resize == "stretch",
+                Framing(size, canvas, self.spec.resize == "stretch"),
                 random,
             )
-            examples.append(augment(index, calm))
+            examples.append(augment(index, mosaic, calm))
         pixels, xyxy, labels = zip(*examples, strict=True)
         owners = np.repeat(np.arange(len(examples)), list(map(len, labels)))
         columns = owners, np.concatenate(xyxy).astype(np.float32), np.concatenate(labels)

@@ -13,7 +13,6 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from yolo_ghost.data.colour import jitter_colour
 from yolo_ghost.devices import (
@@ -26,13 +25,13 @@ from yolo_ghost.devices import (
 )
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.images import read_header
-from yolo_ghost.models.layers import ConvUnit
 from yolo_ghost.models.network import Normalise, build_backbone
 from yolo_ghost.preprocess import resize
 from yolo_ghost.progress import progress_bar
 from yolo_ghost.results import DistillResult
 from yolo_ghost.spec import Architecture, BackboneSpec
 from yolo_ghost.training import host
+from yolo_ghost.training.adapters import Adapters
 from yolo_ghost.training.image_store import ImageStore
 from yolo_ghost.training.optimiser import Optimiser
 from yolo_ghost.training.schedule import Schedule
@@ -52,8 +51,6 @@ log = logging.getLogger(__name__)
 BATCH = 32
 LEARNING_RATE = 1e-2
 WEIGHT_DECAY = 0.02
-# The coarse stages carry the meaning; the fine ones speed up the start.
-STAGE_WEIGHTS = (0.25, 0.5, 1.0, 1.0)
 # From this progress on, crops have this side. Small ones teach more in a second.
 CROPS = ((0.0, 128), (0.75, 192), (0.92, 256))
 SOURCE_SIZE = (416, 416)
@@ -65,24 +62,10 @@ class Student(nn.Module):
         super().__init__()
         self.normalise = Normalise(spec)
         self.backbone = build_backbone(spec.architecture)
-        pairs = zip(self.backbone.channels, teacher_channels, strict=True)
-        self.adapters = nn.ModuleList(
-            ConvUnit(ours, theirs, activation=None) for ours, theirs in pairs
-        )
+        self.adapters = Adapters(self.backbone.channels, teacher_channels)
 
     def forward(self, pixels: Tensor, targets: list[Tensor]) -> Tensor:
-        stages = zip(
-            self.adapters,
-            self.backbone(self.normalise(pixels)),
-            targets,
-            STAGE_WEIGHTS,
-            strict=True,
-        )
-        losses = [
-            weight * functional.mse_loss(adapter(x).float(), target.float())
-            for adapter, x, target, weight in stages
-        ]
-        return torch.stack(losses).sum() / sum(STAGE_WEIGHTS)
+        return self.adapters(self.backbone(self.normalise(pixels)), targets)
 
 
 class Crops(torch.utils.data.Dataset[Tensor]):
@@ -141,7 +124,8 @@ def distill_backbone(
     lay_out(teacher, device, False)
     lay_out(student, device, kernels)
     crops = Crops(ImageStore(paths, SOURCE_SIZE, host.image_cache_bytes(workers)))
-    teacher.calibrate([crops[step, 192].to(device) for step in range(4)])
+    samples = [crops[step, 192].to(device) for step in range(4)]
+    teacher.meet(student.normalise, student.backbone, student.adapters, samples)
     optimiser = Optimiser(student, LEARNING_RATE, WEIGHT_DECAY, True, precision == torch.float16)
 
     saved = {"step": 0, "progress": 0.0}
@@ -163,8 +147,7 @@ def distill_backbone(
     with progress_bar(schedule.progress) as bar, enough_memory("choose a smaller teacher"):
         for batch in loader:
             pixels = batch.to(device, non_blocking=True)
-            with torch.no_grad(), autocast(device, precision):
-                targets = teacher(pixels)
+            targets = teacher(pixels)
             with autocast(device, None if kernels else precision):
                 loss = student(pixels, targets)
             optimiser.step(loss, schedule.rate())

@@ -11,29 +11,42 @@ from yolo_ghost.config import Recipe
 from yolo_ghost.devices import autocast, lay_out, mixed_precision, suits_kernels
 from yolo_ghost.models.layers import fold_norms
 from yolo_ghost.models.network import Network
+from yolo_ghost.training.adapters import STAGES, Adapters
+from yolo_ghost.training.batches import Batches, BatchKey
 from yolo_ghost.training.loss import DetectionLoss, Targets
 from yolo_ghost.training.optimiser import Optimiser
+from yolo_ghost.training.teacher import Teacher
 from yolo_ghost.training.team import Team
 from yolo_ghost.weights.file import TRAINING, State, load_state, prefixed, under
 
 # The average looks back over this share of the steps so far, and never over more than this many.
 AVERAGED_SHARE = 0.05
 MOST_AVERAGED_STEPS = 5000
+MEETING_IMAGES = 64
 
 
-class _OnFrozenBackbone(nn.Module):
-    """The neck and heads of a network, on a folded copy of its backbone."""
+class _Trainee(nn.Module):
+    """A network whose first `frozen` stages are replaced by a folded copy that does not learn.
 
-    def __init__(self, network: Network) -> None:
+    It holds only what learns, as DistributedDataParallel needs.
+    """
+
+    def __init__(self, network: Network, frozen: int, adapters: Adapters | None) -> None:
         super().__init__()
+        backbone = network.backbone
+        steps = [nn.Sequential(backbone.stem, backbone.stages[0]), *backbone.stages[1:]]
+        fixed = copy.deepcopy(nn.ModuleList(steps[:frozen])).eval().requires_grad_(False)
+        fold_norms(fixed)
+        self.stages = fixed.extend(steps[frozen:])
         self.normalise, self.neck, self.heads = network.normalise, network.neck, network.heads
-        self.backbone = copy.deepcopy(network.backbone).eval()
-        fold_norms(self.backbone)
+        self.adapters = adapters
 
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        with torch.no_grad():
-            taps = self.backbone(self.normalise(pixels))[1:]
-        return [head(x) for head, x in zip(self.heads, self.neck(taps), strict=True)]
+    def forward(self, pixels: Tensor, lessons: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
+        """The heads' outputs, and the backbone's distance from a teacher's `lessons`."""
+        x = self.normalise(pixels)
+        features = [x := stage(x) for stage in self.stages]
+        heads = [head(x) for head, x in zip(self.heads, self.neck(features[1:]), strict=True)]
+        return heads, self.adapters(features, lessons) if self.adapters else None
 
 
 class Learner:
@@ -46,8 +59,16 @@ class Learner:
             mixed_precision(team.device) if recipe.mixed_precision and not kernels else None
         )
         self.loss = DetectionLoss(network.spec, recipe.assignment == "dynamic").to(team.device)
+        self.teacher, self.adapters = None, None
+        if recipe.teacher:
+            self.teacher = Teacher(recipe.teacher)
+            self.adapters = Adapters(
+                network.backbone.channels, self.teacher.channels, recipe.frozen_stages or 0
+            )
+            lay_out(self.teacher, team.device, False)
+            lay_out(self.adapters, team.device, kernels)
         self.optimiser = Optimiser(
-            network,
+            nn.ModuleList([network, self.adapters or nn.Identity()]),
             recipe.learning_rate,
             recipe.weight_decay,
             recipe.optimiser == "muon",
@@ -64,6 +85,13 @@ class Learner:
             for n in (network, self.average)
         )
 
+    def meet_teacher(self, batches: Batches) -> None:
+        """Fit the adapters to what the backbone knows already."""
+        if self.teacher and self.adapters:
+            steps = range(-(-MEETING_IMAGES // batches.batch))
+            samples = [batches[BatchKey(step, 0)][0].to(self.team.device) for step in steps]
+            self.teacher.meet(self.average.normalise, self.average.backbone, self.adapters, samples)
+
     def step(
         self, pixels: Tensor, targets: Targets, step: int, rate: float, frozen: bool
     ) -> Tensor:
@@ -72,16 +100,21 @@ class Learner:
         if frozen != self._frozen:
             self._frozen = frozen
             self._model = self.team.parallel(
-                _OnFrozenBackbone(self.network) if frozen else self.network
+                _Trainee(self.network, STAGES, None)
+                if frozen
+                else _Trainee(self.network, self.recipe.frozen_stages or 0, self.adapters)
             )
             if self.recipe.compile:
                 self._model = torch.compile(self._model, mode="reduce-overhead")
+        pixels = pixels.to(device, non_blocking=True)
+        lessons = self.teacher(pixels) if self.teacher and not frozen else []
         with autocast(device, self.precision):
-            heads = self._model(pixels.to(device, non_blocking=True))
+            heads, distance = self._model(pixels, lessons)
         losses = torch.stack(
             self.loss(heads, Targets(*(column.to(device, non_blocking=True) for column in targets)))
         )
-        self.optimiser.step(losses.sum(), rate)
+        taught = 0 if distance is None else self.recipe.teacher_weight * distance
+        self.optimiser.step(losses.sum() + taught, rate)
         if self.precision == torch.float16:
             self._mend_statistics()
         torch._foreach_lerp_(
@@ -109,6 +142,8 @@ class Learner:
         resumed = prefixed("network", self.network.state_dict()) | prefixed(
             "optimiser", self.optimiser.state()
         )
+        if self.adapters:
+            resumed |= prefixed("adapters", self.adapters.state_dict())
         return self.average.state_dict() | prefixed(TRAINING, resumed)
 
     def restore(self, state: Mapping[str, Tensor], source: object) -> None:
@@ -118,4 +153,6 @@ class Learner:
             source,
         )
         load_state(self.network, under(f"{TRAINING}.network", state), source)
+        if self.adapters:
+            load_state(self.adapters, under(f"{TRAINING}.adapters", state), source)
         self.optimiser.restore(under(f"{TRAINING}.optimiser", state))

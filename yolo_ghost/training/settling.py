@@ -23,6 +23,7 @@ def completed(recipe: Recipe, start: Start, images: int, team: Team) -> Recipe:
     chosen = {
         "epochs": max(60 if start.state else 150, math.ceil(LEAST_STEPS / steps_an_epoch)),
         "freeze": 0.2 if start.state else 0.0,
+        "frozen_stages": 1 if start.state else 0,
         "backbone_rate": 0.3 if start.state else 1.0,
     }
     filled: dict[str, Any] = {

@@ -18,7 +18,7 @@ from yolo_ghost.spec import (
     BackboneSpec,
     ModelSpec,
 )
-from yolo_ghost.storage import bundled_model
+from yolo_ghost.storage import bundled_backbone, bundled_model
 from yolo_ghost.structures import Record
 from yolo_ghost.weights.file import (
     State,
@@ -49,15 +49,15 @@ def _backbone_of(shape: Architecture) -> Architecture:
 
 
 def _bundled(shape: Architecture) -> Start | None:
-    """The bundled detector if it has this shape, or else its backbone if that has."""
-    path = bundled_model()
-    spec = read_spec(path)
-    if spec.architecture == shape:
-        return Start(str(path), spec, read_state(path))
-    if _backbone_of(spec.architecture) != _backbone_of(shape):
-        return None
-    backbone = prefixed("backbone", under("backbone", read_state(path)))
-    return Start(str(path), BackboneSpec(architecture=shape), backbone)
+    """The bundled detector if it has this shape, or else a bundled backbone that has."""
+    for path in (bundled_model(), bundled_backbone()):
+        spec = read_spec(path)
+        if spec.architecture == shape:
+            return Start(str(path), spec, read_state(path))
+        if _backbone_of(spec.architecture) == _backbone_of(shape):
+            backbone = prefixed("backbone", under("backbone", read_state(path)))
+            return Start(str(path), BackboneSpec(architecture=shape), backbone)
+    return None
 
 
 def find_start(init: str | None, shape: Architecture) -> Start:

@@ -5,12 +5,17 @@ import logging
 import torch
 from torch import Tensor, nn
 
+from yolo_ghost.devices import autocast, mixed_precision
 from yolo_ghost.errors import InputError
+from yolo_ghost.models.layers import Backbone
 from yolo_ghost.models.network import Normalise
 from yolo_ghost.privacy import import_quietly
 from yolo_ghost.spec import BackboneSpec
+from yolo_ghost.training.adapters import Adapters
 
 STAGE_STRIDES = [4, 8, 16, 32]
+# A CPU is half as fast again on parts of a batch that are this small.
+PIXELS_IN_CACHE = 400_000
 
 
 class Teacher(nn.Module):
@@ -44,14 +49,23 @@ class Teacher(nn.Module):
         )
 
     def _features(self, pixels: Tensor) -> list[Tensor]:
-        return self.network(self.normalise(pixels))[-4:]
+        images = len(pixels)
+        if pixels.is_cpu:
+            images = max(1, PIXELS_IN_CACHE // pixels[0, ..., 0].numel())
+        with torch.no_grad(), autocast(pixels.device, mixed_precision(pixels.device)):
+            parts = [self.network(self.normalise(part))[-4:] for part in pixels.split(images)]
+        return [torch.cat(stage).float() for stage in zip(*parts, strict=True)]
 
-    def calibrate(self, batches: list[Tensor]) -> None:
-        """Measure each channel's mean and variance."""
+    def meet(
+        self, normalise: Normalise, backbone: Backbone, adapters: Adapters, batches: list[Tensor]
+    ) -> None:
+        """Measure each channel's mean and variance, and fit the adapters to a backbone."""
         self.standardise.train()
-        for pixels in batches:
-            self(pixels)
+        theirs = [self(pixels) for pixels in batches]
         self.standardise.eval()
+        with torch.no_grad():
+            ours = [backbone(normalise(pixels)) for pixels in batches]
+        adapters.fit(ours, theirs)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         return [norm(x) for norm, x in zip(self.standardise, self._features(pixels), strict=True)]

@@ -124,6 +124,7 @@ def run_training(
             team.size,
         )
         learner = Learner(network, recipe, team)
+        learner.meet_teacher(batches)
         if progress:
             learner.restore(read_state(folder.last, training=True), folder.last)
             if progress.steps_an_epoch != batches.steps_an_epoch:

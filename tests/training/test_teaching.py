@@ -1,0 +1,123 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+import yolo_ghost
+from tests.support import QUICK
+from yolo_ghost.config import Recipe
+from yolo_ghost.data.dataset import open_dataset
+from yolo_ghost.training.adapters import Adapters
+from yolo_ghost.training.batches import Batches, BatchKey
+from yolo_ghost.training.learner import Learner
+from yolo_ghost.training.loop import Loop
+from yolo_ghost.training.teacher import Teacher
+from yolo_ghost.training.team import Team
+from yolo_ghost.weights.file import load_network, read_state
+
+
+@pytest.fixture(autouse=True)
+def random_teachers(monkeypatch):
+    create = timm.create_model
+
+    def seeded(name, pretrained, **rest):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return create(name, **rest)
+
+    monkeypatch.setattr(timm, "create_model", seeded)
+
+
+def test_fitted_adapters_have_the_error_of_least_squares(random):
+    features = random.normal(3, 2, (8, 5, 6, 6))
+    targets = np.einsum("oi,nihw->nohw", random.normal(size=(7, 5)), features)
+    targets += random.normal(1, 0.5, targets.shape)
+    inputs, outputs = (x.swapaxes(0, 1).reshape(x.shape[1], -1).T for x in (features, targets))
+    squares = np.linalg.lstsq(np.c_[inputs, np.ones(len(inputs))], outputs)[1]
+    ours, theirs = ([torch.tensor(x).float()] * 4 for x in (features, targets))
+    adapters = Adapters([5] * 4, [7] * 4, first=1)
+    # Batches may differ in shape.
+    adapters.fit(
+        *(
+            [[x[:3] for x in side], [x[3:].flatten(2)[..., None] for x in side]]
+            for side in (ours, theirs)
+        )
+    )
+    assert adapters(ours, theirs).item() == pytest.approx(squares.sum() / outputs.size, rel=0.01)
+
+
+def test_a_teacher_gives_the_same_features_in_parts(monkeypatch):
+    teacher, pixels = Teacher("resnet10t"), torch.randint(256, (5, 64, 64, 3), dtype=torch.uint8)
+    monkeypatch.setattr("yolo_ghost.training.teacher.mixed_precision", lambda _: None)
+    whole = teacher(pixels)
+    monkeypatch.setattr("yolo_ghost.training.teacher.PIXELS_IN_CACHE", 2 * 64 * 64)
+    torch.testing.assert_close(teacher(pixels), whole, atol=1e-4, rtol=1e-4)
+
+
+def test_training_with_a_teacher_draws_the_backbone_towards_it(trained, few):
+    def distance_after_training(weight):
+        recipe = Recipe(batch=9, teacher="resnet10t", teacher_weight=weight, frozen_stages=1)
+        network = load_network(trained.best)
+        batches = Batches(open_dataset(few).splits["train"], network.spec.resized(64), recipe, 0)
+        learner = Learner(network, recipe, Team(torch.device("cpu")))
+        learner.meet_teacher(batches)
+        pixels, targets = batches[BatchKey(0, 0)]
+        for step in range(10):
+            learner.step(pixels, targets, step, 1, frozen=False)
+        features = network.backbone(network.normalise(pixels))
+        return learner.adapters(features, learner.teacher(pixels)).item()
+
+    assert distance_after_training(100) < 0.8 * distance_after_training(0.001)
+
+
+def test_a_run_with_a_teacher_resumes_exactly_and_its_model_stands_alone(trained, few, monkeypatch):
+    options = QUICK | {"init": trained.best, "epochs": 3, "set": {"teacher": "resnet10t"}}
+    whole = yolo_ghost.train(few, out="whole", **options)
+    end_epoch = Loop._end_epoch
+
+    def stop_in_the_middle(loop):
+        end_epoch(loop)
+        if len(loop.progress.history) == 2:
+            loop._save()
+            sys.exit()
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Loop, "_end_epoch", stop_in_the_middle)
+        yolo_ghost.train(few, out="broken", **options)
+    broken = yolo_ghost.train(few, out="broken", resume=True)
+    states = (read_state(run.last, training=True) for run in (whole, broken))
+    torch.testing.assert_close(*states, atol=0, rtol=0)
+    assert read_state(whole.best).keys() == read_state(trained.best).keys()
+
+
+def test_distilling_lowers_the_loss_and_gives_weights_to_train_from(cli, few, monkeypatch):
+    monkeypatch.setattr("yolo_ghost.training.distill.CROPS", ((0, 64),))
+    monkeypatch.setattr("yolo_ghost.training.distill.BATCH", 8)
+    monkeypatch.setattr("yolo_ghost.training.distill.CHECKPOINT_SECONDS", 0)
+    options = [
+        "distill",
+        "--images",
+        few,
+        "--out",
+        "b.safetensors",
+        "--teacher",
+        "resnet10t",
+        "--minutes",
+        0.2,
+    ]
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "yolo_ghost.training.distill.log.info",
+            lambda *_: (_ for _ in ()).throw(KeyboardInterrupt),
+        )
+        assert cli(*options).status == 130
+    assert cli(*options).status == 2
+    monkeypatch.setattr("yolo_ghost.training.distill.CHECKPOINT_SECONDS", 60)
+    run = cli(*options, "--resume")
+    assert float(run.out.split("loss ")[1].split()[0]) < 1.5
+    result = yolo_ghost.train(few, **QUICK | {"init": "b.safetensors", "set": {"freeze": 1}})
+    key = "backbone.stem.conv.weight"
+    assert torch.equal(read_state(result.best)[key], read_state(Path("b.safetensors"))[key])
