@@ -2,12 +2,12 @@
 size: 416
 epochs: 10
 batch: 16
-learning_rate: 0.008
-freeze: 0.15
+learning_rate: 0.0025
+freeze: 0
 backbone_rate: 0.3
-start_size: 0.55
+start_size: 0.85
 augment:
   mosaic: 0.5
-  scale: 0.35
+  scale: 0.4
   saturation: 0.4
   value: 0.3

@@ -15,5 +15,7 @@ if __name__ == "__main__":
     if isinstance(spec, ModelSpec):
         write_weights(bundled_model(), spec, halved)
         yolo_ghost.export(format="onnx", out=bundled_model().with_suffix(".onnx"), half=True)
-    else:
+    elif spec.architecture.backbone == "g-ghostnet":
         write_weights(bundled_backbone(), spec, halved)
+    else:
+        sys.exit(f"{source}: neither a detector nor a G-GhostNet")

@@ -265,6 +265,15 @@ def test_batches_without_mosaic_are_as_wide_or_tall_as_their_images(progress, re
         assert sorted(torch.cat([targets.labels for _, targets in epoch])) == list(range(9))
 
 
+def test_an_image_of_a_rare_shape_has_room_in_its_batch():
+    records = []
+    for index, size in enumerate([(400, 40)] * 6 + [(100, 100), (40, 400)]):
+        Image.new("RGB", size).save(path := f"{index}.png")
+        records.append(Record(path, index, *size, truth([(5, 5, 35, 35)])))
+    batches = Batches(records, ModelSpec(names=["a"], size=320), Recipe(batch=8), 0)
+    assert batches[BatchKey(0, 1)][0].shape == (8, 288, 320, 3)
+
+
 def test_a_better_file_from_before_a_stop_is_kept(few, monkeypatch):
     """The run stops between writing its best and its last file, and never does as well again."""
     save = Loop._save

@@ -10,8 +10,11 @@ import yolo_ghost
 from tests.support import QUICK
 from yolo_ghost.config import Recipe
 from yolo_ghost.data.dataset import open_dataset
+from yolo_ghost.errors import InputError
+from yolo_ghost.spec import BackboneSpec
 from yolo_ghost.training.adapters import Adapters
 from yolo_ghost.training.batches import Batches, BatchKey
+from yolo_ghost.training.distill import Student
 from yolo_ghost.training.learner import Learner
 from yolo_ghost.training.loop import Loop
 from yolo_ghost.training.teacher import Teacher
@@ -29,6 +32,7 @@ def random_teachers(monkeypatch):
             return create(name, **rest)
 
     monkeypatch.setattr(timm, "create_model", seeded)
+    monkeypatch.setattr("yolo_ghost.training.learner.MEETING_PIXELS", 200_000)
 
 
 def test_fitted_adapters_have_the_error_of_least_squares(random):
@@ -39,22 +43,40 @@ def test_fitted_adapters_have_the_error_of_least_squares(random):
     squares = np.linalg.lstsq(np.c_[inputs, np.ones(len(inputs))], outputs)[1]
     ours, theirs = ([torch.tensor(x).float()] * 4 for x in (features, targets))
     adapters = Adapters([5] * 4, [7] * 4, first=1)
-    # Batches may differ in shape.
-    adapters.fit(
-        *(
-            [[x[:3] for x in side], [x[3:].flatten(2)[..., None] for x in side]]
-            for side in (ours, theirs)
-        )
-    )
+    adapters.fit(ours, theirs)
     assert adapters(ours, theirs).item() == pytest.approx(squares.sum() / outputs.size, rel=0.01)
 
 
 def test_a_teacher_gives_the_same_features_in_parts(monkeypatch):
     teacher, pixels = Teacher("resnet10t"), torch.randint(256, (5, 64, 64, 3), dtype=torch.uint8)
-    monkeypatch.setattr("yolo_ghost.training.teacher.mixed_precision", lambda _: None)
     whole = teacher(pixels)
     monkeypatch.setattr("yolo_ghost.training.teacher.PIXELS_IN_CACHE", 2 * 64 * 64)
     torch.testing.assert_close(teacher(pixels), whole, atol=1e-4, rtol=1e-4)
+
+
+def test_meeting_standardises_the_teacher_on_batches_of_any_shape():
+    shapes = (1, 32, 32, 3), (6, 64, 96, 3), (6, 96, 64, 3)
+    batches = [torch.randint(256, shape, dtype=torch.uint8) for shape in shapes]
+    teacher = Teacher("resnet10t")
+    student = Student(BackboneSpec(), teacher.channels)
+    teacher.meet(student.normalise, student.backbone, student.adapters, batches)
+    cells = torch.cat([teacher(pixels)[0].movedim(1, -1).flatten(0, 2) for pixels in batches])
+    assert cells.mean(0).abs().max() < 1e-3
+    assert cells.std(0).median().item() == pytest.approx(1, abs=0.01)
+
+
+def test_an_overflow_leaves_a_checkpoint_that_can_be_written(trained):
+    recipe = Recipe(teacher="resnet10t")
+    learner = Learner(load_network(trained.best), recipe, Team(torch.device("cpu")))
+    for module in (learner.network.backbone.stem, learner.adapters[3]):
+        module.norm.running_var[0] = torch.nan
+    learner._mend_statistics()
+    assert all(value.isfinite().all() for value in learner.state().values())
+
+
+def test_a_teacher_cannot_join_a_resumed_run(trained, shapes):
+    with pytest.raises(InputError, match="another teacher"):
+        yolo_ghost.train(shapes, out=trained.out, resume=True, set={"teacher": "resnet10t"})
 
 
 def test_training_with_a_teacher_draws_the_backbone_towards_it(trained, few):

@@ -33,17 +33,11 @@ class Adapters(nn.ModuleList):
         return torch.stack(losses).sum() / sum(weights)
 
     @torch.no_grad()
-    def fit(self, features: list[list[Tensor]], targets: list[list[Tensor]]) -> None:
-        """Start at the least-squares maps: random ones would undo what a backbone has learnt.
-
-        Both arguments hold the stages' outputs for several batches.
-        """
+    def fit(self, features: list[Tensor], targets: list[Tensor]) -> None:
+        """Start at the least-squares maps: random ones would undo what a backbone has learnt."""
         for stage, adapter in enumerate(self, self.first):
             assert isinstance(adapter, ConvUnit) and adapter.norm is not None
-            x, target = (
-                torch.cat([batch[stage].transpose(0, 1).flatten(1) for batch in side], 1)
-                for side in (features, targets)
-            )
+            x, target = (side[stage].transpose(0, 1).flatten(1) for side in (features, targets))
             covariance = torch.cat([x, target]).cov().cpu().double()
             own, shared = covariance[: len(x), : len(x)], covariance[: len(x), len(x) :]
             damping = torch.diag(RIDGE * own.diagonal() + 1e-8)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yolo_ghost.boxes import Floats
 from yolo_ghost.config import Recipe
 from yolo_ghost.data.augment import Augmenter, Example, Framing
 from yolo_ghost.preprocess import Placement
@@ -17,13 +18,18 @@ from yolo_ghost.training.loss import Targets
 
 # The share of a run over which images grow from `start_size` to the full size.
 GROWTH = 0.7
-# A batch without mosaic has room for this share of the images whole.
-UNCROPPED = 0.8
+# The least share of an image's width or height that its batch has room for.
+LEAST_ROOM = 0.85
 
 
 class BatchKey(NamedTuple):
     step: int
     progress: float
+
+
+def _room_for(shares: Floats) -> Floats:
+    """Most images get no more padding than they do in prediction."""
+    return np.maximum(np.median(shares, 0), LEAST_ROOM * shares.max(0))
 
 
 class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
@@ -51,13 +57,8 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         self.labels = np.concatenate([truth.labels for truth in truths])[kept]
         self.starts = np.searchsorted(owners[kept], np.arange(len(records) + 1))
         placed = np.array([Placement.of(r.width, r.height, spec).resized for r in records])
-        shares = placed / spec.size
-        self.tall = shares[:, 0] < shares[:, 1]
-        # The share of the input's width and height that holds most wide, or most tall, images.
-        self.filled = {
-            tall: np.quantile(shares[self.tall == tall], UNCROPPED, 0)
-            for tall in np.unique(self.tall).tolist()
-        }
+        # The share of the input's width and height that each image fills.
+        self.shares = placed / spec.size
         self._order = -1, np.empty(0, int)
 
     def example(self, index: int) -> Example:
@@ -70,7 +71,7 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         if self._order[0] != epoch:
             random = np.random.default_rng([self.recipe.seed, 0, epoch])
             order = random.permutation(len(self.images))
-            order = order[np.argsort(self.tall[order], kind="stable")]
+            order = order[np.argsort(np.less(*self.shares[order].T), kind="stable")]
             rows = np.resize(order, (self.steps_an_epoch, self.processes, self.batch))
             self._order = epoch, random.permutation(rows)
         return self._order[1][position, self.rank].tolist()
@@ -82,8 +83,8 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         calm = key.progress >= 1 - recipe.augment.calm_ending
         draw = np.random.default_rng([recipe.seed, 2, key.step]).random()
         mosaic = not calm and draw < recipe.augment.mosaic
-        # Single images get no more padding than they do in prediction.
-        filled = 1 if mosaic else self.filled[bool(self.tall[indices[len(indices) // 2]])]
+        # torch.compile would start again for each shape.
+        filled = 1 if mosaic or recipe.compile else _room_for(self.shares[indices])
         canvas = (np.ceil(np.round(size * filled) / stride).clip(1) * stride).astype(int)
         examples = []
         for slot, index in enumerate(indices, self.rank * self.batch):

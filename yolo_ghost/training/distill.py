@@ -55,6 +55,7 @@ WEIGHT_DECAY = 0.02
 CROPS = ((0.0, 128), (0.75, 192), (0.92, 256))
 SOURCE_SIZE = (416, 416)
 CHECKPOINT_SECONDS = 120
+SMALLER = "choose a smaller teacher"
 
 
 class Student(nn.Module):
@@ -117,7 +118,7 @@ def distill_backbone(
     device, spec = choose_device(device_name), BackboneSpec(architecture=shape)
     kernels, workers = suits_kernels(shape, device), host.loader_workers(device)
     precision = mixed_precision(device)
-    teacher = Teacher(teacher_name)
+    teacher = Teacher(teacher_name, precision)
     student = Student(spec, teacher.channels)
     if init:
         load_state(student.backbone, under("backbone", read_state(init)), init)
@@ -125,7 +126,8 @@ def distill_backbone(
     lay_out(student, device, kernels)
     crops = Crops(ImageStore(paths, SOURCE_SIZE, host.image_cache_bytes(workers)))
     samples = [crops[step, 192].to(device) for step in range(4)]
-    teacher.meet(student.normalise, student.backbone, student.adapters, samples)
+    with enough_memory(SMALLER):
+        teacher.meet(student.normalise, student.backbone, student.adapters, samples)
     optimiser = Optimiser(student, LEARNING_RATE, WEIGHT_DECAY, True, precision == torch.float16)
 
     saved = {"step": 0, "progress": 0.0}
@@ -144,7 +146,7 @@ def distill_backbone(
     loader = host.load_ahead(crops, keys(), workers, device)
     recent: deque[Tensor] = deque(maxlen=50)
     last_saved = time.monotonic()
-    with progress_bar(schedule.progress) as bar, enough_memory("choose a smaller teacher"):
+    with progress_bar(schedule.progress) as bar, enough_memory(SMALLER):
         for batch in loader:
             pixels = batch.to(device, non_blocking=True)
             targets = teacher(pixels)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from yolo_ghost.config import Recipe
 from yolo_ghost.devices import autocast, lay_out, mixed_precision, suits_kernels
-from yolo_ghost.models.layers import fold_norms
+from yolo_ghost.models.layers import Backbone, fold_norms
 from yolo_ghost.models.network import Network
 from yolo_ghost.training.adapters import STAGES, Adapters
 from yolo_ghost.training.batches import Batches, BatchKey
@@ -22,7 +22,8 @@ from yolo_ghost.weights.file import TRAINING, State, load_state, prefixed, under
 # The average looks back over this share of the steps so far, and never over more than this many.
 AVERAGED_SHARE = 0.05
 MOST_AVERAGED_STEPS = 5000
-MEETING_IMAGES = 64
+# Enough to fit the adapters: some 4,000 cells of the coarsest stage.
+MEETING_PIXELS = 4_000_000
 
 
 class _Trainee(nn.Module):
@@ -33,18 +34,18 @@ class _Trainee(nn.Module):
 
     def __init__(self, network: Network, frozen: int, adapters: Adapters | None) -> None:
         super().__init__()
-        backbone = network.backbone
-        steps = [nn.Sequential(backbone.stem, backbone.stages[0]), *backbone.stages[1:]]
-        fixed = copy.deepcopy(nn.ModuleList(steps[:frozen])).eval().requires_grad_(False)
-        fold_norms(fixed)
-        self.stages = fixed.extend(steps[frozen:])
+        stem, stages = network.backbone.stem, list(network.backbone.stages)
+        if frozen:
+            fixed = copy.deepcopy(nn.ModuleList([stem, *stages[:frozen]]))
+            fold_norms(fixed.eval().requires_grad_(False))
+            stem, *stages[:frozen] = fixed
+        self.backbone = Backbone(stem, stages, network.backbone.channels)
         self.normalise, self.neck, self.heads = network.normalise, network.neck, network.heads
         self.adapters = adapters
 
     def forward(self, pixels: Tensor, lessons: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
         """The heads' outputs, and the backbone's distance from a teacher's `lessons`."""
-        x = self.normalise(pixels)
-        features = [x := stage(x) for stage in self.stages]
+        features = self.backbone(self.normalise(pixels))
         heads = [head(x) for head, x in zip(self.heads, self.neck(features[1:]), strict=True)]
         return heads, self.adapters(features, lessons) if self.adapters else None
 
@@ -55,13 +56,12 @@ class Learner:
         lay_out(network, team.device, kernels)
         self.network, self.recipe, self.team = network.train(), recipe, team
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
-        self.precision = (
-            mixed_precision(team.device) if recipe.mixed_precision and not kernels else None
-        )
+        reduced = mixed_precision(team.device) if recipe.mixed_precision else None
+        self.precision = None if kernels else reduced
         self.loss = DetectionLoss(network.spec, recipe.assignment == "dynamic").to(team.device)
         self.teacher, self.adapters = None, None
         if recipe.teacher:
-            self.teacher = Teacher(recipe.teacher)
+            self.teacher = Teacher(recipe.teacher, reduced)
             self.adapters = Adapters(
                 network.backbone.channels, self.teacher.channels, recipe.frozen_stages or 0
             )
@@ -88,9 +88,11 @@ class Learner:
     def meet_teacher(self, batches: Batches) -> None:
         """Fit the adapters to what the backbone knows already."""
         if self.teacher and self.adapters:
-            steps = range(-(-MEETING_IMAGES // batches.batch))
-            samples = [batches[BatchKey(step, 0)][0].to(self.team.device) for step in steps]
+            samples: list[Tensor] = []
+            while sum(pixels[..., 0].numel() for pixels in samples) < MEETING_PIXELS:
+                samples.append(batches[BatchKey(len(samples), 0)][0].to(self.team.device))
             self.teacher.meet(self.average.normalise, self.average.backbone, self.adapters, samples)
+            self.team.copy_leaders_buffers(self.teacher.standardise)
 
     def step(
         self, pixels: Tensor, targets: Targets, step: int, rate: float, frozen: bool
@@ -130,20 +132,22 @@ class Learner:
         flat = torch.cat(ours)
         mended = torch.where(flat.isfinite(), flat, torch.cat(averaged))
         torch._foreach_copy_(ours, list(mended.split([len(buffer) for buffer in ours])))
+        for buffer in self.adapters.buffers() if self.adapters else ():
+            buffer.nan_to_num_(0, 0, 0)
 
     def agree_on_statistics(self) -> None:
         """Each process has norm statistics of its own batches; all take the leader's."""
-        for network in (self.network, self.average) if self.team.size > 1 else ():
-            for buffer in network.buffers():
-                torch.distributed.broadcast(buffer, 0)
+        self.team.copy_leaders_buffers(self.network)
+        self.team.copy_leaders_buffers(self.average)
 
     def state(self) -> State:
         """The average as an ordinary model, and beside it what resuming needs."""
         resumed = prefixed("network", self.network.state_dict()) | prefixed(
             "optimiser", self.optimiser.state()
         )
-        if self.adapters:
+        if self.teacher and self.adapters:
             resumed |= prefixed("adapters", self.adapters.state_dict())
+            resumed |= prefixed("teacher", self.teacher.standardise.state_dict())
         return self.average.state_dict() | prefixed(TRAINING, resumed)
 
     def restore(self, state: Mapping[str, Tensor], source: object) -> None:
@@ -153,6 +157,7 @@ class Learner:
             source,
         )
         load_state(self.network, under(f"{TRAINING}.network", state), source)
-        if self.adapters:
+        if self.teacher and self.adapters:
             load_state(self.adapters, under(f"{TRAINING}.adapters", state), source)
+            load_state(self.teacher.standardise, under(f"{TRAINING}.teacher", state), source)
         self.optimiser.restore(under(f"{TRAINING}.optimiser", state))

@@ -49,7 +49,8 @@ def check_same_run(
         before = getattr(saved, key)
         # A batch may have been cut to the size of the data set, and --minutes replaces epochs.
         cut = key == "batch" and value is not None and value > before
-        if value != before and None not in (value, before) and key != "workers" and not cut:
+        left_open = value is None or (before is None and key != "teacher")
+        if value != before and not left_open and key != "workers" and not cut:
             raise InputError(
                 f"{folder.path}: that run has another {key} (see {folder.config.name}); "
                 f"resume it as it was, or start a new run with --init {folder.best}"

@@ -5,7 +5,7 @@ import logging
 import torch
 from torch import Tensor, nn
 
-from yolo_ghost.devices import autocast, mixed_precision
+from yolo_ghost.devices import autocast
 from yolo_ghost.errors import InputError
 from yolo_ghost.models.layers import Backbone
 from yolo_ghost.models.network import Normalise
@@ -18,11 +18,20 @@ STAGE_STRIDES = [4, 8, 16, 32]
 PIXELS_IN_CACHE = 400_000
 
 
+def _joined(batches: list[list[Tensor]]) -> list[Tensor]:
+    """For each stage, the cells of batches of any shape as one image, one cell wide."""
+    return [
+        torch.cat([x.transpose(0, 1).flatten(1) for x in stage], 1)[None, ..., None]
+        for stage in zip(*batches, strict=True)
+    ]
+
+
 class Teacher(nn.Module):
     """Pixels in; the four stages' features out, each channel at mean 0 and variance 1."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, precision: torch.dtype | None = None) -> None:
         super().__init__()
+        self.precision = precision
         timm = import_quietly("timm")
         logging.getLogger("timm").setLevel(logging.ERROR)
         try:
@@ -45,14 +54,14 @@ class Teacher(nn.Module):
         self.eval().requires_grad_(False)
         self.channels = [x.shape[1] for x in self._features(torch.zeros(1, 64, 64, 3))]
         self.standardise = nn.ModuleList(
-            nn.BatchNorm2d(width, affine=False, momentum=None).eval() for width in self.channels
+            nn.BatchNorm2d(width, affine=False).eval() for width in self.channels
         )
 
     def _features(self, pixels: Tensor) -> list[Tensor]:
         images = len(pixels)
         if pixels.is_cpu:
             images = max(1, PIXELS_IN_CACHE // pixels[0, ..., 0].numel())
-        with torch.no_grad(), autocast(pixels.device, mixed_precision(pixels.device)):
+        with torch.no_grad(), autocast(pixels.device, self.precision):
             parts = [self.network(self.normalise(part))[-4:] for part in pixels.split(images)]
         return [torch.cat(stage).float() for stage in zip(*parts, strict=True)]
 
@@ -60,12 +69,15 @@ class Teacher(nn.Module):
         self, normalise: Normalise, backbone: Backbone, adapters: Adapters, batches: list[Tensor]
     ) -> None:
         """Measure each channel's mean and variance, and fit the adapters to a backbone."""
-        self.standardise.train()
-        theirs = [self(pixels) for pixels in batches]
-        self.standardise.eval()
+        theirs = _joined([self._features(pixels) for pixels in batches])
+        for norm, x in zip(self.standardise, theirs, strict=True):
+            norm.running_var, norm.running_mean = torch.var_mean(x, (0, 2, 3))
         with torch.no_grad():
-            ours = [backbone(normalise(pixels)) for pixels in batches]
-        adapters.fit(ours, theirs)
+            ours = _joined([backbone(normalise(pixels)) for pixels in batches])
+        adapters.fit(ours, self._standardised(theirs))
+
+    def _standardised(self, features: list[Tensor]) -> list[Tensor]:
+        return [norm(x) for norm, x in zip(self.standardise, features, strict=True)]
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        return [norm(x) for norm, x in zip(self.standardise, self._features(pixels), strict=True)]
+        return self._standardised(self._features(pixels))

@@ -34,6 +34,10 @@ class Team:
             distributed.broadcast_object_list(values, device=torch.device("cpu"))
         return values[0]
 
+    def copy_leaders_buffers(self, module: nn.Module) -> None:
+        for buffer in module.buffers() if self.size > 1 else ():
+            distributed.broadcast(buffer, 0)
+
     def share(self, items: list[T]) -> list[T]:
         return items[self.rank :: self.size]
 

@@ -31,6 +31,7 @@ from yolo_ghost.weights.file import load_network, read_state
 log = logging.getLogger(__name__)
 
 DEFAULT_OUT = Path("runs/train")
+SMALLER = "lower --batch or --size, in a new --out"
 
 
 def _folder(out: PathLike | None, resume: bool) -> RunFolder:
@@ -124,7 +125,6 @@ def run_training(
             team.size,
         )
         learner = Learner(network, recipe, team)
-        learner.meet_teacher(batches)
         if progress:
             learner.restore(read_state(folder.last, training=True), folder.last)
             if progress.steps_an_epoch != batches.steps_an_epoch:
@@ -132,6 +132,8 @@ def run_training(
                     "The images or processes differ from the run's; it keeps its number of steps."
                 )
         else:
+            with enough_memory(SMALLER):
+                learner.meet_teacher(batches)
             progress = Progress(
                 recipe=recipe,
                 steps=recipe.epochs and recipe.epochs * batches.steps_an_epoch,
@@ -144,7 +146,7 @@ def run_training(
             write_whole(folder.config, progress.recipe.to_yaml())
             if not dataset.splits.get("val"):
                 _list_held_out(val, folder)
-        with enough_memory("lower --batch or --size, in a new --out"):
+        with enough_memory(SMALLER):
             Loop(learner, batches, val, folder, progress, deadline).run(workers)
         if team.leads:
             folder.write_metrics(progress.history)
