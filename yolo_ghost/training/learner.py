@@ -59,6 +59,8 @@ class Learner:
         reduced = mixed_precision(team.device) if recipe.mixed_precision else None
         self.precision = None if kernels else reduced
         self.loss = DetectionLoss(network.spec, recipe.assignment == "dynamic").to(team.device)
+        # What a checkpoint holds beside the average and the optimiser.
+        self._resumed: dict[str, nn.Module] = {"network": network}
         self.teacher, self.adapters = None, None
         if recipe.teacher:
             self.teacher = Teacher(recipe.teacher, reduced)
@@ -67,6 +69,7 @@ class Learner:
             )
             lay_out(self.teacher, team.device, False)
             lay_out(self.adapters, team.device, kernels)
+            self._resumed |= {"adapters": self.adapters, "teacher": self.teacher.standardise}
         self.optimiser = Optimiser(
             nn.ModuleList([network, self.adapters or nn.Identity()]),
             recipe.learning_rate,
@@ -142,12 +145,9 @@ class Learner:
 
     def state(self) -> State:
         """The average as an ordinary model, and beside it what resuming needs."""
-        resumed = prefixed("network", self.network.state_dict()) | prefixed(
-            "optimiser", self.optimiser.state()
-        )
-        if self.teacher and self.adapters:
-            resumed |= prefixed("adapters", self.adapters.state_dict())
-            resumed |= prefixed("teacher", self.teacher.standardise.state_dict())
+        resumed = prefixed("optimiser", self.optimiser.state())
+        for name, module in self._resumed.items():
+            resumed |= prefixed(name, module.state_dict())
         return self.average.state_dict() | prefixed(TRAINING, resumed)
 
     def restore(self, state: Mapping[str, Tensor], source: object) -> None:
@@ -156,8 +156,6 @@ class Learner:
             {key: value for key, value in state.items() if not key.startswith(TRAINING)},
             source,
         )
-        load_state(self.network, under(f"{TRAINING}.network", state), source)
-        if self.teacher and self.adapters:
-            load_state(self.adapters, under(f"{TRAINING}.adapters", state), source)
-            load_state(self.teacher.standardise, under(f"{TRAINING}.teacher", state), source)
+        for name, module in self._resumed.items():
+            load_state(module, under(f"{TRAINING}.{name}", state), source)
         self.optimiser.restore(under(f"{TRAINING}.optimiser", state))
