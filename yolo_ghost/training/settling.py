@@ -47,10 +47,11 @@ def check_same_run(
         )
     for key, value in overridden(saved.model_dump(), given, "settings"):
         before = getattr(saved, key)
+        if value is None or key == "workers" or (key, before) == ("init", None):
+            continue
         # A batch may have been cut to the size of the data set, and --minutes replaces epochs.
-        cut = key == "batch" and value is not None and value > before
-        left_open = value is None or (before is None and key != "teacher")
-        if value != before and not left_open and key != "workers" and not cut:
+        overruled = (key == "batch" and value > before) or (key == "epochs" and before is None)
+        if (value or None) != (before or None) and not overruled:
             raise InputError(
                 f"{folder.path}: that run has another {key} (see {folder.config.name}); "
                 f"resume it as it was, or start a new run with --init {folder.best}"

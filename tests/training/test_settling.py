@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+
+from yolo_ghost.config import Recipe
+from yolo_ghost.errors import InputError
+from yolo_ghost.training.run_folder import RunFolder
+from yolo_ghost.training.settling import check_same_run
+
+# As 0.1.0 saved a run that was set in minutes: it had no frozen stages and no teacher.
+SAVED = Recipe(batch=4, size=(64, 64), freeze=0.2, backbone_rate=0.3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"batch": 16}, {"epochs": 3}, {"workers": 2}, {"frozen_stages": 0}, {"freeze": "auto"}],
+)
+def test_a_run_resumes_with_settings_that_do_not_change_it(settings):
+    assert check_same_run(SAVED, None, settings, RunFolder(Path("run"))) is None
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("batch", 2),
+        ("frozen_stages", 1),
+        ("teacher", "resnet10t"),
+        ("freeze", 0),
+        ("seed", 1),
+        ("kernels", False),
+        ("augment.turn", 0.5),
+    ],
+)
+def test_a_changed_setting_is_never_ignored_on_resuming(key, value):
+    with pytest.raises(InputError, match=f"another {key.split('.')[0]}"):
+        check_same_run(SAVED, None, {key: value}, RunFolder(Path("run")))
