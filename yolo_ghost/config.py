@@ -30,8 +30,10 @@ class Augmentation(Settings):
     mixup: Share = 0.0
     calm_ending: Share = 0.15
     scale: float = Field(default=0.5, ge=0, le=0.9)
+    aspect: float = Field(default=0.0, ge=0, le=3)
     shift: Share = 0.1
     flip: Share = 0.5
+    turn: Share = 0.0
     hue: float = Field(default=0.015, ge=0, le=0.5)
     saturation: Share = 0.6
     value: float = Field(default=0.4, ge=0, le=0.9)

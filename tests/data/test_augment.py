@@ -22,11 +22,13 @@ def one_patch(index):
 @pytest.mark.parametrize("calm", [False, True])
 @pytest.mark.parametrize("stretch", [False, True])
 @pytest.mark.parametrize("mixup", [0, 1])
-def test_boxes_follow_their_pixels(calm, stretch, mixup, random, monkeypatch):
+@pytest.mark.parametrize("warps", [{}, {"aspect": 0.5, "turn": 0.5}])
+def test_boxes_follow_their_pixels(calm, stretch, mixup, warps, random, monkeypatch):
     monkeypatch.setattr("yolo_ghost.data.augment.LEAST_VISIBLE", 1e-9)
     monkeypatch.setattr("yolo_ghost.data.augment.LEAST_SIDE", 1e-9)
     framing = Framing(np.array([160, 128 if calm else 96]), np.array([160, 96]), stretch)
-    augment = Augmenter(one_patch, 30, Augmentation(mixup=mixup, **GEOMETRY_ONLY), framing, random)
+    settings = Augmentation(mixup=mixup, **warps, **GEOMETRY_ONLY)
+    augment = Augmenter(one_patch, 30, settings, framing, random)
     rows, columns = np.mgrid[:96, :160] + 0.5
     seen = 0
     for index in range(30):
@@ -42,8 +44,43 @@ def test_boxes_follow_their_pixels(calm, stretch, mixup, random, monkeypatch):
                 inner |= depth > 0.4
                 outer |= depth > -2.1
             assert (pixels[..., label][inner] > (40 if mixup and not calm else 127)).all()
-            assert (brightness[..., label][~outer] < 10).all()
+            # The blurred rim of an object just outside the canvas can reach into it.
+            assert (np.where(outer, 0, brightness[..., label])[2:-2, 2:-2] < 10).all()
     assert seen >= 20
+
+
+def still(random, **settings):
+    """Augments one 24 x 48 image, whose object is bright and has a brighter first pixel."""
+    pixels = np.zeros((24, 48, 3), np.uint8)
+    pixels[4:10, 6:26], pixels[4, 6] = 200, 255
+    example = Example(pixels, np.array([[6.0, 4, 26, 10]]), np.array([0]))
+    quiet = Augmentation(scale=0, shift=0, flip=0, **GEOMETRY_ONLY, **settings)
+    framing = Framing(np.array([48, 48]), np.array([96, 96]), False)
+    return pixels, Augmenter(lambda _: example, 1, quiet, framing, random)
+
+
+def test_turns_are_the_three_rotations_and_never_mirror(random):
+    source, augment = still(random, turn=1)
+    seen = set()
+    for _ in range(20):
+        pixels, (box,), _ = augment(0, False, False)
+        rows, columns = np.nonzero(pixels[..., 0] >= 200)
+        assert box.tolist() == [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        rows, columns = np.nonzero(pixels[..., 0] == 0)
+        drawn = pixels[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+        (quarters,) = (k for k in range(4) if np.array_equal(drawn, np.rot90(source, k)))
+        seen.add(quarters)
+    assert seen == {1, 2, 3}
+
+
+@pytest.mark.parametrize(("calm", "most"), [(False, 2), (True, 2**0.5)])
+def test_aspect_changes_the_shape_both_ways_and_keeps_the_area(calm, most, random):
+    _, augment = still(random, aspect=1)
+    boxes = np.concatenate([augment(0, False, calm).xyxy for _ in range(300)])
+    width, height = ((boxes[:, 2:] - boxes[:, :2]) / (20, 6)).T
+    assert width * height == pytest.approx(1, abs=0.05)
+    change = np.log(width / height) / np.log(most)
+    assert -1.05 < change.min() < -0.7 and 0.7 < change.max() < 1.05
 
 
 def test_colour_jitter_changes_colours_and_keeps_grey_grey(random):

@@ -1,4 +1,4 @@
-"""Mosaic, scale, shift and flip, as one warp from each source image to the output."""
+"""Mosaic, scale, aspect, shift and flip, as one warp from each source image to the output."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from yolo_ghost.preprocess import PADDING
 
 LEAST_SIDE = 2.0
 LEAST_VISIBLE = 0.2
+# The powers of an aspect ratio that scale the width and the height.
+KEEPING_AREA = np.array([0.5, -0.5])
 
 
 class Example(NamedTuple):
@@ -48,7 +50,7 @@ class Augmenter:
         self.random = random
 
     def __call__(self, index: int, mosaic: bool, calm: bool) -> Example:
-        """A calm example has no mixup, and half the change of scale."""
+        """A calm example has no mixup, and half the change of scale and aspect."""
         settings, random = self.settings, self.random
         example = self._compose(index, mosaic, calm)
         if not calm and random.random() < settings.mixup:
@@ -67,7 +69,9 @@ class Augmenter:
     def _compose(self, index: int, mosaic: bool, calm: bool) -> Example:
         settings, random = self.settings, self.random
         canvas = np.full((self.canvas[1], self.canvas[0], 3), PADDING, np.uint8)
-        zoom = 1 + random.uniform(-1, 1) * settings.scale * (0.5 if calm else 1)
+        strength = 0.5 if calm else 1
+        aspect = (1 + settings.aspect) ** (random.triangular(-1, 0, 1) * strength)
+        zoom = (1 + random.uniform(-1, 1) * settings.scale * strength) * aspect**KEEPING_AREA
         centre = self.canvas * (0.5 + random.uniform(-1, 1, 2) * settings.shift)
         if not mosaic:
             return _merged(canvas, [self._paint(canvas, index, zoom, centre, (0.5, 0.5))])
@@ -83,10 +87,11 @@ class Augmenter:
         )
 
     def _paint(
-        self, canvas: Pixels, index: int, zoom: float, point: Floats, pin: tuple[float, float]
+        self, canvas: Pixels, index: int, zoom: Floats, point: Floats, pin: tuple[float, float]
     ) -> tuple[Floats, Integers]:
         """Draw an image so that its `pin`, in fractions of its size, lands on `point`."""
-        pixels, xyxy, labels = self.source(index)
+        turns = self.random.integers(1, 4) if self.random.random() < self.settings.turn else 0
+        pixels, xyxy, labels = _turned(self.source(index), int(turns))
         source_size = np.array(pixels.shape[1::-1])
         fit = self.size / source_size
         extent = np.maximum(source_size * zoom * (fit if self.stretch else fit.min()), 1).round()
@@ -111,6 +116,15 @@ class Augmenter:
             areas(visible) >= LEAST_VISIBLE * areas(whole)
         )
         return visible[kept], labels[kept]
+
+
+def _turned(example: Example, quarters: int) -> Example:
+    pixels, xyxy, labels = example
+    for _ in range(quarters):
+        width = pixels.shape[1]
+        xyxy = xyxy[:, [1, 2, 3, 0]] * (1, -1, 1, -1) + (0, width, 0, width)
+        pixels = cv2.rotate(pixels, cv2.ROTATE_90_COUNTERCLOCKWISE)
+    return Example(pixels, xyxy, labels)
 
 
 def _merged(pixels: Any, parts: list[tuple[Floats, Integers]]) -> Example:
