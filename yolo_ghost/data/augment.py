@@ -1,7 +1,7 @@
 """Mosaic, scale, aspect, shift and flip, as one warp from each source image to the output."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -123,7 +123,7 @@ def _turned(example: Example, quarters: int) -> Example:
     for _ in range(quarters):
         width = pixels.shape[1]
         xyxy = xyxy[:, [1, 2, 3, 0]] * (1, -1, 1, -1) + (0, width, 0, width)
-        pixels = cv2.rotate(pixels, cv2.ROTATE_90_COUNTERCLOCKWISE)
+        pixels = cast(Pixels, cv2.rotate(pixels, cv2.ROTATE_90_COUNTERCLOCKWISE))
     return Example(pixels, xyxy, labels)
 
 
