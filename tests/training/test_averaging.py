@@ -1,0 +1,26 @@
+import runpy
+import sys
+from pathlib import Path
+
+import torch
+
+from tests.support import ROOT
+from yolo_ghost.weights.file import read_spec, read_state, write_weights
+
+
+def test_weights_are_averaged_and_statistics_measured_afresh(trained, shapes, monkeypatch):
+    spec, state = read_spec(trained.best), read_state(trained.best)
+    for name, offset in (("above", 0.25), ("below", -0.25)):
+        moved = {
+            key: torch.full_like(value, 1000) if "running_" in key else value + offset
+            for key, value in state.items()
+        }
+        write_weights(Path(name), spec, moved)
+    monkeypatch.setattr(sys, "argv", ["average.py", str(shapes), "mean", "above", "below"])
+    runpy.run_path(str(ROOT / "model_data/average.py"), run_name="__main__")
+    mean = read_state(Path("mean"))
+    for key, value in state.items():
+        if "running_" not in key:
+            assert torch.allclose(mean[key], value, atol=1e-5)
+    variance = "backbone.stem.norm.running_var"
+    assert 0.5 < (mean[variance] / state[variance]).median() < 2
