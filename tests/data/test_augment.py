@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from yolo_ghost.boxes import areas, clip
 from yolo_ghost.config import Augmentation
 from yolo_ghost.data.augment import Augmenter, Example, Framing
 from yolo_ghost.data.colour import jitter_colour
@@ -30,22 +31,32 @@ def test_boxes_follow_their_pixels(calm, stretch, mixup, warps, random, monkeypa
     settings = Augmentation(mixup=mixup, **warps, **GEOMETRY_ONLY)
     augment = Augmenter(one_patch, 30, settings, framing, random)
     rows, columns = np.mgrid[:96, :160] + 0.5
+    # An object just outside the canvas has no box, but its blurred rim can reach in.
+    outside = []
+
+    def noting_clip(whole, *size):
+        visible = clip(whole, *size)
+        outside.extend(whole[areas(visible) == 0])
+        return visible
+
+    def depth_in(x1, y1, x2, y2):
+        return np.minimum.reduce([columns - x1, x2 - columns, rows - y1, y2 - rows])
+
+    monkeypatch.setattr("yolo_ghost.data.augment.clip", noting_clip)
     seen = 0
     for index in range(30):
+        outside.clear()
         pixels, xyxy, labels = augment(index, not calm, calm)
         seen += len(labels)
         brightness = pixels.astype(int) - pixels.min(2, keepdims=True)
         for label in range(3):
             inner, outer = np.zeros((2, 96, 160), bool)
-            for x1, y1, x2, y2 in xyxy[labels == label]:
-                depth = np.minimum(
-                    np.minimum(columns - x1, x2 - columns), np.minimum(rows - y1, y2 - rows)
-                )
-                inner |= depth > 0.4
-                outer |= depth > -2.1
+            for box in xyxy[labels == label]:
+                inner |= depth_in(*box) > 0.4
+            for box in [*xyxy[labels == label], *outside]:
+                outer |= depth_in(*box) > -2.1
             assert (pixels[..., label][inner] > (40 if mixup and not calm else 127)).all()
-            # The blurred rim of an object just outside the canvas can reach into it.
-            assert (np.where(outer, 0, brightness[..., label])[2:-2, 2:-2] < 10).all()
+            assert (brightness[..., label][~outer] < 10).all()
     assert seen >= 20
 
 

@@ -10,6 +10,7 @@ import yolo_ghost
 from tests.support import QUICK
 from yolo_ghost.config import Recipe
 from yolo_ghost.data.dataset import open_dataset
+from yolo_ghost.errors import InputError
 from yolo_ghost.spec import BackboneSpec
 from yolo_ghost.training.adapters import Adapters
 from yolo_ghost.training.batches import Batches, BatchKey
@@ -71,6 +72,11 @@ def test_an_overflow_leaves_a_checkpoint_that_can_be_written(trained):
         module.norm.running_var[0] = torch.nan
     learner._mend_statistics()
     assert all(value.isfinite().all() for value in learner.state().values())
+
+
+def test_a_teacher_cannot_join_a_resumed_run(trained, shapes):
+    with pytest.raises(InputError, match="another teacher"):
+        yolo_ghost.train(shapes, out=trained.out, resume=True, set={"teacher": "resnet10t"})
 
 
 def test_training_with_a_teacher_draws_the_backbone_towards_it(trained, few):
