@@ -8,8 +8,9 @@ import torch
 from yolo_ghost.config import load_recipe
 from yolo_ghost.data.dataset import open_dataset, without_test
 from yolo_ghost.devices import lay_out
+from yolo_ghost.models.network import Network
 from yolo_ghost.training.batches import Batches, BatchKey
-from yolo_ghost.weights.file import load_network, load_state, read_spec, read_state, write_weights
+from yolo_ghost.weights.file import load_state, read_spec, read_state, write_weights
 
 BATCHES = 24
 
@@ -18,7 +19,7 @@ if __name__ == "__main__":
     (spec,) = {read_spec(source) for source in sources}
     states = [read_state(source) for source in sources]
     mean = {key: sum(state[key] for state in states) / len(states) for key in states[0]}
-    network = load_network(sources[0])
+    network = Network(spec)
     load_state(network, mean, out)
     lay_out(network, torch.device("cpu"), False)
     # The mean of the norms' statistics is not the statistics of the mean.

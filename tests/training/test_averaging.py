@@ -1,5 +1,3 @@
-import runpy
-import sys
 from pathlib import Path
 
 import torch
@@ -8,7 +6,7 @@ from tests.support import ROOT
 from yolo_ghost.weights.file import read_spec, read_state, write_weights
 
 
-def test_weights_are_averaged_and_statistics_measured_afresh(trained, shapes, monkeypatch):
+def test_weights_are_averaged_and_statistics_measured_afresh(trained, shapes, python):
     spec, state = read_spec(trained.best), read_state(trained.best)
     for name, offset in (("above", 0.25), ("below", -0.25)):
         moved = {
@@ -16,8 +14,7 @@ def test_weights_are_averaged_and_statistics_measured_afresh(trained, shapes, mo
             for key, value in state.items()
         }
         write_weights(Path(name), spec, moved)
-    monkeypatch.setattr(sys, "argv", ["average.py", str(shapes), "mean", "above", "below"])
-    runpy.run_path(str(ROOT / "model_data/average.py"), run_name="__main__")
+    python(ROOT / "model_data/average.py", shapes, "mean", "above", "below")
     mean = read_state(Path("mean"))
     for key, value in state.items():
         if "running_" not in key:
