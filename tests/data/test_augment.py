@@ -99,3 +99,16 @@ def test_colour_jitter_changes_colours_and_keeps_grey_grey(random):
     assert (jitter_colour(pixels, random, 0, 0, 0) == pixels).all()
     grey, colour = jitter_colour(pixels, random, 0.2, 0.5, 0)[0]
     assert grey.tolist() == [100] * 3 and np.abs(colour.astype(int) - pixels[0, 1]).max() > 10
+
+
+def test_some_images_stay_as_sharp_as_their_source_and_some_are_smoothed(random):
+    stripes = np.zeros((64, 64, 3), np.uint8)
+    stripes[:, ::2] = 200
+    example = Example(stripes, np.empty((0, 4)), np.empty(0, int))
+    framing = Framing(np.array([74, 74]), np.array([32, 32]), False)
+    settings = Augmentation(scale=0, **GEOMETRY_ONLY)
+    augment = Augmenter(lambda _: example, 1, settings, framing, random)
+    contrasts = np.array([augment(0, False, False).pixels.std() for _ in range(60)])
+    # Bilinear sampling at every phase leaves a square wave 1 / sqrt(3) of its deviation.
+    sharp, smooth = abs(contrasts - 100) < 2, abs(contrasts - 100 / 3**0.5) < 6
+    assert (sharp | smooth).all() and min(sharp.sum(), smooth.sum()) > 15

@@ -16,6 +16,8 @@ LEAST_SIDE = 2.0
 LEAST_VISIBLE = 0.2
 # The powers of an aspect ratio that scale the width and the height.
 KEEPING_AREA = np.array([0.5, -0.5])
+# Bilinear alone would make every training image softer than those that prediction sees.
+INTERPOLATIONS = (cv2.INTER_NEAREST, cv2.INTER_LINEAR)
 
 
 class Example(NamedTuple):
@@ -108,7 +110,11 @@ class Augmenter:
         shift = corner - (left, top) + (scale - 1) / 2
         matrix = np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]]])
         canvas[top:bottom, left:right] = cv2.warpAffine(
-            pixels, matrix, (right - left, bottom - top), borderMode=cv2.BORDER_REPLICATE
+            pixels,
+            matrix,
+            (right - left, bottom - top),
+            flags=int(self.random.choice(INTERPOLATIONS)),
+            borderMode=cv2.BORDER_REPLICATE,
         )
         whole = (xyxy.reshape(-1, 2) * scale + corner).reshape(-1, 4)
         visible = clip(whole, *self.canvas)
