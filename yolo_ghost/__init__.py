@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from yolo_ghost.structures import Detections
 
 __all__ = ["Detections", "Detector", "InputError", "evaluate", "export", "train"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {"Detections": "structures", "Detector": "detector", "InputError": "errors"}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +32,10 @@ class Fit(NamedTuple):
 def box_shapes(records: Sequence[Record], size: tuple[int, int]) -> Floats:
     """Widths and heights in input pixels, from a seeded sample of a large data set."""
     random = np.random.default_rng(0)
-    sample = (records[index] for index in random.permutation(len(records))[:MOST_BOXES])
+    shuffled = (records[index] for index in random.permutation(len(records)))
+    sample = list(islice((r for r in shuffled if not r.annotations.crowd.all()), MOST_BOXES))
+    if not sample:
+        raise InputError("no training image has a labelled box; crowd regions do not count")
     shapes = np.concatenate(
         [
             sizes(r.annotations.xyxy[~r.annotations.crowd])

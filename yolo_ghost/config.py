@@ -58,6 +58,7 @@ class Recipe(Settings):
     start_size: float = Field(default=1.0, ge=0.25, le=1)
     assignment: Literal["dynamic", "static"] = "dynamic"
     augment: Augmentation = Augmentation()
+    hardening: Annotated[Share | None, Auto] = None
     workers: Annotated[Annotated[int, Field(ge=0, le=256)] | None, Auto] = None
     kernels: bool = True
     mixed_precision: bool = True

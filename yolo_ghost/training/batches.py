@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from yolo_ghost.boxes import Floats
-from yolo_ghost.config import Recipe
+from yolo_ghost.config import Augmentation, Recipe
 from yolo_ghost.data.augment import Augmenter, Example, Framing
 from yolo_ghost.preprocess import Placement
 from yolo_ghost.spec import STRIDES, ModelSpec
@@ -20,6 +20,9 @@ from yolo_ghost.training.loss import Targets
 GROWTH = 0.7
 # The least share of an image's width or height that its batch has room for.
 LEAST_ROOM = 0.85
+# Over these epochs, as a network starts to know its images by heart, these settings rise.
+HARDENING_EPOCHS = (30, 45)
+HARDENED = ("mixup", "aspect")
 
 
 class BatchKey(NamedTuple):
@@ -30,6 +33,13 @@ class BatchKey(NamedTuple):
 def _room_for(shares: Floats) -> Floats:
     """Most images get no more padding than they do in prediction."""
     return np.maximum(np.median(shares, 0), LEAST_ROOM * shares.max(0))
+
+
+def augmentation_at(epoch: float, recipe: Recipe) -> Augmentation:
+    least = float(np.interp(epoch, HARDENING_EPOCHS, (0, recipe.hardening or 0)))
+    return recipe.augment.model_copy(
+        update={name: max(getattr(recipe.augment, name), least) for name in HARDENED}
+    )
 
 
 class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
@@ -86,13 +96,14 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         # torch.compile would start again for each shape.
         filled = 1 if mosaic or recipe.compile else _room_for(self.shares[indices])
         canvas = (np.ceil(np.round(size * filled) / stride).clip(1) * stride).astype(int)
+        settings = augmentation_at(key.step / self.steps_an_epoch, recipe)
         examples = []
         for slot, index in enumerate(indices, self.rank * self.batch):
             random = np.random.default_rng([recipe.seed, 1, key.step, slot])
             augment = Augmenter(
                 self.example,
                 len(self.images),
-                recipe.augment,
+                settings,
                 Framing(size, canvas, self.spec.resize == "stretch"),
                 random,
             )

@@ -7,6 +7,7 @@ from typing import Any
 from yolo_ghost.config import Recipe, load_recipe, overridden
 from yolo_ghost.errors import InputError
 from yolo_ghost.storage import PathLike
+from yolo_ghost.training.batches import HARDENED
 from yolo_ghost.training.run_folder import RunFolder
 from yolo_ghost.training.start import Start
 from yolo_ghost.training.team import Team
@@ -20,11 +21,14 @@ def completed(recipe: Recipe, start: Start, images: int, team: Team) -> Recipe:
     usual_batch = (8 if team.device.type == "cpu" else 16) * (2 if images >= MANY_IMAGES else 1)
     batch = min(recipe.batch or usual_batch, max(2, math.ceil(images / team.size)))
     steps_an_epoch = math.ceil(images / (batch * team.size))
+    overfits = bool(start.state) and images < MANY_IMAGES
+    left_open = not recipe.augment.model_fields_set & set(HARDENED)
     chosen = {
         "epochs": max(60 if start.state else 150, math.ceil(LEAST_STEPS / steps_an_epoch)),
         "freeze": 0.2 if start.state else 0.0,
         "frozen_stages": 1 if start.state else 0,
         "backbone_rate": 0.3 if start.state else 1.0,
+        "hardening": 0.5 if overfits and left_open else 0.0,
     }
     filled: dict[str, Any] = {
         key: value for key, value in chosen.items() if getattr(recipe, key) is None

@@ -17,9 +17,11 @@ from yolo_ghost.spec import (
     Architecture,
     BackboneSpec,
     ModelSpec,
+    Size,
 )
 from yolo_ghost.storage import bundled_backbone, bundled_model
 from yolo_ghost.structures import Record
+from yolo_ghost.training.input_size import size_for_boxes
 from yolo_ghost.weights.file import (
     State,
     build_network,
@@ -79,6 +81,21 @@ def find_start(init: str | None, shape: Architecture) -> Start:
     )
 
 
+def _size(start: Start, recipe: Recipe, size: Size, records: list[Record]) -> Size:
+    """A user's model keeps its size, and so do a recipe's anchors, which are in its pixels."""
+    users_model = isinstance(start.spec, ModelSpec) and recipe.init not in (None, "bundled")
+    if recipe.size or recipe.anchors or users_model:
+        return recipe.size or size
+    suited = size_for_boxes(records, size)
+    if suited != size:
+        log.info(
+            "The boxes are small, so the size is %d x %d. For a faster model, add --size %d.",
+            *suited,
+            size[0],
+        )
+    return suited
+
+
 def starting_network(
     start: Start, recipe: Recipe, dataset: Dataset, records: list[Record]
 ) -> Network:
@@ -87,7 +104,8 @@ def starting_network(
         "names": dataset.names,
         "category_ids": dataset.category_ids,
     }
-    spec = ModelSpec.model_validate(inherited).resized(recipe.size)
+    spec = ModelSpec.model_validate(inherited)
+    spec = spec.resized(_size(start, recipe, spec.size, records))
     if recipe.anchors is None:
         shapes = box_shapes(records, spec.size)
         if (fit := measure_fit(shapes, spec.anchors)).poor:
