@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from yolo_ghost import cgroups
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -17,7 +19,25 @@ LEAST_FORKED_ITEMS = 20_000
 
 
 def usable_cores() -> int:
+    """Those that this process may run on, within its container's quota."""
+    return core_quota() or _visible_cores()
+
+
+def _visible_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def core_quota() -> int | None:
+    """The container's quota, if it is less than the cores that libraries see and would use."""
+    quota = min(cgroups.core_limits(), default=None)
+    return quota if quota and quota < _visible_cores() else None
+
+
+def usable_memory() -> int:
+    """The bytes that can still be taken without swapping, within the container's limit."""
+    import psutil
+
+    return min([psutil.virtual_memory().available, *cgroups.memory_headrooms()])
 
 
 def limit_spinning() -> None:
