@@ -93,7 +93,7 @@ def test_native_code_for_both_vector_widths_from_many_threads(lanes, tmp_path, r
     from yolo_ghost.runtimes.native import open_native
 
     path = seeded_model("lean", tmp_path / "model.safetensors")
-    runtime = open_native(open_graph(path), lanes)
+    runtime = open_native(open_graph(path), vector_lanes=lanes)
     runtime._threads = 3
     assert_same_candidates(
         runtime,

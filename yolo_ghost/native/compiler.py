@@ -78,7 +78,7 @@ def _machine_code(source: str) -> bytes:
     return machine.emit_object(module)
 
 
-def compile_graph(content: bytes, lanes: int) -> bytes:
+def compile_graph(content: bytes, lanes: int, integers: bool) -> bytes:
     """The code holds neither weights nor sizes, so models of one architecture share it.
 
     The result is empty for a graph that cannot be compiled.
@@ -95,7 +95,7 @@ def compile_graph(content: bytes, lanes: int) -> bytes:
     for index, step in enumerate(plan.steps):
         functions.append(ir.Function(module, STEP, f"{step.kind}_{index}"))
         code = Emitter(functions[-1])
-        OPERATORS[step.kind](Frame(code, step, places, constants, lanes))
+        OPERATORS[step.kind](Frame(code, step, places, constants, lanes, integers))
         code.ir.ret_void()
     _emit_entry(module, functions)
     source = str(module)

@@ -33,9 +33,16 @@ class Frame:
     """The function takes the table of `layout`, a share's number, and the number of shares."""
 
     def __init__(
-        self, code: Emitter, step: Step, places: dict[Map, int], constants: bytearray, lanes: int
+        self,
+        code: Emitter,
+        step: Step,
+        places: dict[Map, int],
+        constants: bytearray,
+        lanes: int,
+        integers: bool,
     ) -> None:
         self.code, self.step, self.lanes = code, step, lanes
+        self.integers = integers
         self._table, self._share, self._shares = code.arguments
         self._constants = constants
         self._starts = {

@@ -30,11 +30,8 @@ _FLOATS = ir.VectorType(FLOAT, LANES)
 
 
 def suits(frame: Frame) -> bool:
-    """AVX-512 is as fast in floats."""
-    return (
-        frame.lanes == LANES
-        and min(frame.step.source.channels, frame.step.out.channels) >= LEAST_CHANNELS
-    )
+    channels = min(frame.step.source.channels, frame.step.out.channels)
+    return frame.integers and channels >= LEAST_CHANNELS
 
 
 def quantise_weights(matrix: Floats) -> tuple[Any, Floats, int]:

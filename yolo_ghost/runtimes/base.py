@@ -1,11 +1,14 @@
 """What every runtime offers."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 from yolo_ghost.boxes import Floats
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.spec import ModelSpec
 from yolo_ghost.structures import Candidates
+
+# `auto` lets a runtime compute in a reduced type where the hardware is faster in it.
+Precision = Literal["auto", "float32"]
 
 
 class Runtime(Protocol):

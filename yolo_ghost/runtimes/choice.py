@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from yolo_ghost.errors import InputError, import_extra, suggest
-from yolo_ghost.runtimes.base import Runtime
+from yolo_ghost.runtimes.base import Precision, Runtime
 from yolo_ghost.runtimes.graph import open_graph
 from yolo_ghost.storage import PathLike, bundled_model
 
@@ -64,7 +64,10 @@ def _has_cuda() -> bool:
 
 
 def open_runtime(
-    model: PathLike | None, runtime: str = "auto", device: str | None = None
+    model: PathLike | None,
+    runtime: str = "auto",
+    device: str | None = None,
+    precision: Precision = "auto",
 ) -> Runtime:
     if runtime not in ("auto", *RUNTIMES):
         raise InputError(f"runtime {runtime!r} is unknown; {suggest(runtime, ('auto', *RUNTIMES))}")
@@ -77,7 +80,7 @@ def open_runtime(
         )
     prefers_torch = "torch" in readers and (accelerated or (device != "cpu" and _has_cuda()))
     if runtime == "torch" or (runtime == "auto" and prefers_torch):
-        return import_extra("yolo_ghost.runtimes.torch").TorchRuntime.load(path, device)
+        return import_extra("yolo_ghost.runtimes.torch").TorchRuntime.load(path, device, precision)
     if accelerated:
         raise InputError(
             f"for device {device!r}, give the .safetensors model to the torch runtime; "
@@ -91,8 +94,8 @@ def open_runtime(
     )
     for name in filter(_is_present, readers if runtime == "auto" else [runtime]):
         if name in _OPENERS:
-            opened = getattr(import_module(f"yolo_ghost.runtimes.{name}"), _OPENERS[name])(graph)
-            if opened:
+            opener = getattr(import_module(f"yolo_ghost.runtimes.{name}"), _OPENERS[name])
+            if opened := opener(graph, precision):
                 return opened
     if runtime == "native":
         raise InputError(

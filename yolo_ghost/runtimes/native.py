@@ -14,6 +14,7 @@ from yolo_ghost.concurrency import usable_cores
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.native import layout
 from yolo_ghost.native.target import host_features, host_machine, host_name
+from yolo_ghost.runtimes.base import Precision
 from yolo_ghost.runtimes.graph import Graph
 from yolo_ghost.spec import ANCHORS_PER_LEVEL, ModelSpec, parse_spec
 from yolo_ghost.structures import Candidates
@@ -48,18 +49,20 @@ class _Workspace:
         ).tolist()
 
 
-def open_native(graph: Graph, vector_lanes: int | None = None) -> "NativeRuntime | None":
+def open_native(
+    graph: Graph, precision: Precision = "auto", vector_lanes: int | None = None
+) -> "NativeRuntime | None":
     """None if the network has layers that there are no kernels for."""
     lanes = vector_lanes or (16 if host_features().get("avx512f") else 8)
+    # AVX-512 is as fast in floats.
+    integers = precision == "auto" and lanes == 8
 
     def compile_graph() -> bytes:
         compiler = import_module("yolo_ghost.native.compiler")
-        return compiler.compile_graph(graph.load()[0], lanes)
+        return compiler.compile_graph(graph.load()[0], lanes, integers)
 
-    content = cached(
-        f"{digest(graph.key, host_name(), str(lanes), source_digest('native'))}.native",
-        compile_graph,
-    )
+    key = digest(graph.key, host_name(), f"{lanes} {integers}", source_digest("native"))
+    content = cached(f"{key}.native", compile_graph)
     return NativeRuntime(content, graph.path) if content else None
 
 

@@ -9,7 +9,7 @@ from yolo_ghost.concurrency import usable_cores
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.privacy import import_quietly
-from yolo_ghost.runtimes.base import unbatched
+from yolo_ghost.runtimes.base import Precision, unbatched
 from yolo_ghost.runtimes.graph import Graph
 from yolo_ghost.spec import INPUT, METADATA_KEY, OUTPUTS, ModelSpec, parse_spec
 from yolo_ghost.structures import Candidates
@@ -22,7 +22,8 @@ class OnnxRuntime:
     name = "onnxruntime"
     batch = 1
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, precision: Precision = "auto") -> None:
+        """It computes in float32 under either precision."""
         self.lanes = usable_cores()
         self._graph = graph
         self._all_cores = self._session(self.lanes)

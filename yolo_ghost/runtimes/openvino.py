@@ -13,7 +13,7 @@ from yolo_ghost.concurrency import usable_cores
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.privacy import import_quietly
-from yolo_ghost.runtimes.base import unbatched
+from yolo_ghost.runtimes.base import Precision, unbatched
 from yolo_ghost.runtimes.graph import Graph
 from yolo_ghost.spec import METADATA_KEY, ModelSpec, parse_spec
 from yolo_ghost.structures import Candidates
@@ -35,11 +35,15 @@ class OpenVinoRuntime:
     name = "openvino"
     batch = 1
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, precision: Precision = "auto") -> None:
         self.lanes = usable_cores()
         self._graph = graph
         self._core = openvino.Core()
+        preferred = self._core.get_property("CPU", "INFERENCE_PRECISION_HINT")
+        # Not fp16, which it prefers on Arm and would use for the boxes' coordinates too.
+        self._type = "bf16" if precision == "auto" and preferred == openvino.Type.bf16 else "f32"
         self._key = digest(
+            self._type,
             graph.key,
             openvino.__version__,
             self._core.get_property("CPU", "FULL_DEVICE_NAME"),
@@ -68,9 +72,7 @@ class OpenVinoRuntime:
         settings = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
         if side_by_side:
             settings |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self.lanes}
-        # On Arm it would compute everything in fp16, the boxes' coordinates too.
-        if self._core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.f16:
-            settings["INFERENCE_PRECISION_HINT"] = "f32"
+        settings["INFERENCE_PRECISION_HINT"] = self._type
         fresh = []
 
         def compile_model() -> bytes:

@@ -12,7 +12,7 @@ from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.models.decode import decode
 from yolo_ghost.models.layers import fold_norms
 from yolo_ghost.models.network import Network
-from yolo_ghost.runtimes.base import unbatched
+from yolo_ghost.runtimes.base import Precision, unbatched
 from yolo_ghost.structures import Candidates
 from yolo_ghost.weights.file import load_network
 
@@ -20,11 +20,12 @@ from yolo_ghost.weights.file import load_network
 class TorchRuntime:
     name = "torch"
 
-    def __init__(self, network: Network) -> None:
-        """The network is in eval mode, on its device."""
+    def __init__(self, network: Network, half: bool = True) -> None:
+        """The network is in eval mode, on its device. `half` lets CUDA compute in fp16."""
         self.spec = network.spec
         self.network = network
         self.device = next(network.parameters()).device
+        self._autocast = torch.float16 if half and self.device.type == "cuda" else None
         self.lanes, self.batch = (
             (min(usable_cores(), 8), 16) if self.device.type == "cuda" else (1, 8)
         )
@@ -32,14 +33,15 @@ class TorchRuntime:
         self._thread = ThreadPoolExecutor(1) if self.device.type == "cuda" else None
 
     @classmethod
-    def load(cls, path: Path, device_name: str | None) -> "TorchRuntime":
+    def load(cls, path: Path, device_name: str | None, precision: Precision) -> "TorchRuntime":
         network, device = load_network(path), choose_device(device_name)
         fold_norms(network)
         lay_out(network, device, kernels=False)
-        if device.type == "cuda":
+        half = device.type == "cuda" and precision == "auto"
+        if half:
             for part in (network.backbone, network.neck, network.heads):
                 part.half()
-        return cls(network)
+        return cls(network, half)
 
     def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
         pixels = torch.from_numpy(np.stack(images))
@@ -50,6 +52,6 @@ class TorchRuntime:
 
     def _run(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
         with torch.no_grad():
-            with autocast(self.device, torch.float16 if self.device.type == "cuda" else None):
+            with autocast(self.device, self._autocast):
                 heads = self.network(pixels.to(self.device))
             return decode(heads, self.spec)
