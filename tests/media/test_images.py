@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from cv2 import imwrite
@@ -113,6 +115,19 @@ def test_a_large_jpeg_is_decoded_no_larger_than_needed():
     picture = read_image(write_image("a.jpg", (4000, 3000)), (416, 416))
     assert (picture.pixels.shape, picture.width, picture.height) == ((375, 500, 3), 4000, 3000)
     assert read_image("a.jpg", (416, 416), fill=True).pixels.shape == (750, 1000, 3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_our_pixel_limit_holds_and_pillows_own_is_left_as_it_was():
+    small, before = write_image("a.jpg").read_bytes(), Image.MAX_IMAGE_PIXELS
+    for height in (6_000, 12_500, 12_501):
+        size = struct.pack(">BHH", 8, height, 20_000)
+        write(f"{height}.jpg", small.replace(struct.pack(">BHH", 8, 80, 100), size))
+    assert read_header("6000.jpg") == (20_000, 6_000, 1)
+    assert read_header("12500.jpg") == (20_000, 12_500, 1)
+    with pytest.raises(InputError, match="limit of 250,000,000 pixels"):
+        read_header("12501.jpg")
+    assert before == Image.MAX_IMAGE_PIXELS
 
 
 def test_the_real_exif_photos_come_out_upright(shared):

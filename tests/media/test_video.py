@@ -152,6 +152,12 @@ def test_a_camera_is_recorded_until_it_stops(cli, trained, frames, monkeypatch):
     assert len(probe("out/camera-0.mp4")[0]) == len(json_lines(run.out))
 
 
+def test_tags_that_are_not_utf8_do_no_harm(frames):
+    content = write_video("a.mp4", frames[:2]).read_bytes()
+    write("a.mp4", content.replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(list(video_frames(expand("a.mp4")[0]))) == 2
+
+
 def test_a_streams_password_is_never_shown():
     assert (
         public_name("rtsp://admin:p@ss@127.0.0.1:554/live?token=1") == "rtsp://127.0.0.1:554/live"

@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ import cv2
 import numpy as np
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
+from yolo_ghost import limits
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.pixels import (
     Pixels,
@@ -69,15 +71,38 @@ def walk(folder: Path) -> Iterator[Path]:
         yield from (here / name for name in sorted(files) if not name.startswith("."))
 
 
+class _PillowLimit:
+    """Pillow's pixel limit is global. It is ours while any thread reads, and is then put back."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._readers = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._readers:
+                self._theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS
+            self._readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if not self._readers:
+                Image.MAX_IMAGE_PIXELS = self._theirs
+
+
+_our_limit = _PillowLimit()
+
+
 @contextmanager
 def _opened(path: PathLike) -> Iterator[tuple[Image.Image, IO[bytes]]]:
     try:
-        with open(path, "rb") as file:
+        with _our_limit, open(path, "rb") as file:
             first = file.read(3)
             if not first:
                 raise InputError(f"{path}: the file is empty")
             file.seek(0)
-            # Opened directly, a JPEG is held to our limit and not to Pillow's lower one.
+            # Opened directly, a phone's JPEG with further pictures in it stays a JPEG.
             image = (
                 JpegImagePlugin.JpegImageFile(file)
                 if first == _JPEG_START
@@ -87,6 +112,8 @@ def _opened(path: PathLike) -> Iterator[tuple[Image.Image, IO[bytes]]]:
             yield image, file
     except UnidentifiedImageError:
         raise InputError(f"{path}: not an image in a format that can be read") from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise InputError(f"{path}: is above the limit of {limits.IMAGE_PIXELS:,} pixels") from None
     except (
         OSError,
         SyntaxError,
@@ -94,7 +121,6 @@ def _opened(path: PathLike) -> Iterator[tuple[Image.Image, IO[bytes]]]:
         EOFError,
         struct.error,
         cv2.error,
-        Image.DecompressionBombError,
     ) as error:
         cause = getattr(error, "strerror", None) or f"cannot be read as an image: {error}"
         raise InputError(f"{path}: {cause}") from None

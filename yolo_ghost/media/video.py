@@ -19,6 +19,15 @@ from yolo_ghost.media.sources import public_name
 STREAM_TIMEOUT = 15.0
 FALLBACK_RATE = Fraction(25)
 _per_thread = threading.local()
+# Before 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if hasattr(av.container.Container, "metadata_errors") else {}
+)
+
+
+def fraction(ratio: Any) -> Fraction:
+    """PyAV gives a Fraction or None, and from 19 a type of its own. What is unknown is 0."""
+    return Fraction(ratio.numerator, ratio.denominator) if ratio else Fraction(0)
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ def open_video(source: str, live: bool = False) -> Iterator[Any]:
             target,
             options=options,
             timeout=STREAM_TIMEOUT if live else None,
-            metadata_errors="ignore",
+            **_ANY_TAGS,
         ) as container:
             if not container.streams.video:
                 raise InputError(f"{public_name(source)}: has no video")
@@ -75,23 +84,24 @@ def open_video(source: str, live: bool = False) -> Iterator[Any]:
 def read_frames(source: str, live: bool = False) -> Generator[VideoFrame, None, None]:
     with open_video(source, live) as container:
         stream = container.streams.video[0]
-        refuse_huge(stream.width, stream.height, source)
+        decoder, tick = stream.codec_context, fraction(stream.time_base)
+        refuse_huge(decoder.width, decoder.height, source)
         # Decoding several frames at once would hold a live stream back by as many.
-        stream.thread_type = "SLICE" if live else "AUTO"
-        usual = 1 / (stream.average_rate or stream.guessed_rate or FALLBACK_RATE)
+        decoder.thread_type = "SLICE" if live else "AUTO"
+        usual = 1 / fraction(stream.average_rate or stream.guessed_rate or FALLBACK_RATE)
         origin = Fraction(container.start_time or 0, av.time_base)
         previous = None
         for index, frame in enumerate(container.decode(stream)):
-            time = None if frame.pts is None else frame.pts * stream.time_base - origin
+            time = None if frame.pts is None else frame.pts * tick - origin
             if time is None or (previous and time <= previous.time):
                 time = previous.time + previous.duration if previous else Fraction(0)
             previous = VideoFrame(
-                frame, index, time, frame.duration * stream.time_base if frame.duration else usual
+                frame, index, time, frame.duration * tick if frame.duration else usual
             )
             yield previous
         if previous is None:
             raise InputError(f"{public_name(source)}: has no frames")
-        promised = stream.duration and stream.duration * stream.time_base
+        promised = stream.duration and stream.duration * tick
         if (
             not live
             and promised

@@ -13,7 +13,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
 
 from yolo_ghost.media.pixels import Pixels
-from yolo_ghost.media.video import VideoFrame, open_video
+from yolo_ghost.media.video import VideoFrame, fraction, open_video
 from yolo_ghost.storage import writing
 
 log = logging.getLogger(__name__)
@@ -53,16 +53,15 @@ class VideoWriter:
         video = self._video = self._output.add_stream(
             "libx264", rate, {"preset": "superfast", "crf": "21", "bf": "0"}
         )
-        video.width, video.height, video.pix_fmt = width, height, "yuv420p"
-        video.time_base = video.codec_context.time_base = TIME_BASE
-        video.codec_context.colorspace = BT709
-        video.codec_context.thread_type = "FRAME"
+        encoder = video.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
+        video.time_base = encoder.time_base = TIME_BASE
+        encoder.colorspace = BT709
+        encoder.thread_type = "FRAME"
         if self._sound_from:
             source = self._stack.enter_context(open_video(self._sound_from))
-            if shape := source.streams.video[0].sample_aspect_ratio:
-                video.codec_context.sample_aspect_ratio = (
-                    1 / shape if first.decoded.rotation % 180 else shape
-                )
+            if shape := fraction(source.streams.video[0].sample_aspect_ratio):
+                encoder.sample_aspect_ratio = 1 / shape if first.decoded.rotation % 180 else shape
             if source.streams.audio and source.streams.audio[0].codec_context:
                 self._sound = self._sound_packets(source)
                 self._next_sound = next(self._sound, None)
@@ -76,14 +75,14 @@ class VideoWriter:
             )
         else:
             stream = self._output.add_stream(
-                "aac", 48_000, layout="mono" if original.channels == 1 else "stereo"
+                "aac", 48_000, layout="mono" if original.codec_context.channels == 1 else "stereo"
             )
             frames = chain.from_iterable(map(_decoded, source.demux(original)))
             packets = (packet for frame in chain(frames, [None]) for packet in stream.encode(frame))
         origin = Fraction(source.start_time or 0, av.time_base)
         for packet in packets:
             if packet.dts is not None:
-                shift = round(origin / packet.time_base)
+                shift = round(origin / fraction(packet.time_base))
                 packet.pts, packet.dts, packet.stream = (
                     packet.pts - shift,
                     packet.dts - shift,
@@ -93,7 +92,7 @@ class VideoWriter:
 
     def _mux_sound(self, until: Fraction | None) -> None:
         while (packet := self._next_sound) is not None and (
-            until is None or packet.dts * packet.time_base < until
+            until is None or packet.dts * fraction(packet.time_base) < until
         ):
             self._next_sound = None
             try:
@@ -121,8 +120,8 @@ class VideoWriter:
             rgb = av.VideoFrame.from_numpy_buffer(pixels, "rgb24")
             frame = self._reformatter.reformat(
                 rgb,
-                self._video.width,
-                self._video.height,
+                self._video.codec_context.width,
+                self._video.codec_context.height,
                 "yuv420p",
                 dst_colorspace=BT709,
                 dst_color_range=ColorRange.MPEG,
