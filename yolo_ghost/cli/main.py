@@ -13,6 +13,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from yolo_ghost import __version__
 from yolo_ghost.errors import InputError
+from yolo_ghost.signals import stop_on_signals
 
 COMMANDS = {
     "train": "train a detector on labelled images",
@@ -53,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with logging_redirect_tqdm([log]):
+        with stop_on_signals(), logging_redirect_tqdm([log]):
             return options.run(options) or 0
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -1,0 +1,70 @@
+"""One way to stop: Ctrl-C, `kill` and a closed terminal all raise KeyboardInterrupt."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from types import FrameType
+
+# Windows has no SIGHUP.
+STOP_SIGNALS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+
+@dataclass
+class Stop:
+    requested: bool = False
+
+
+@contextmanager
+def _handling(act: Callable[[], None]) -> Iterator[None]:
+    """Only the main thread may set handlers. An ignored signal, as under `nohup`, stays so."""
+    owner = os.getpid()
+
+    def handle(number: int, _: FrameType | None) -> None:
+        if os.getpid() == owner:
+            act()
+        elif number == signal.SIGTERM:
+            # A forked worker inherits this handler, and its pool ends it with SIGTERM.
+            os._exit(0)
+
+    on_main = threading.current_thread() is threading.main_thread()
+    earlier = {
+        number: signal.signal(number, handle)
+        for number in (STOP_SIGNALS if on_main else ())
+        if signal.getsignal(number) not in (signal.SIG_IGN, None)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _interrupt() -> None:
+    raise KeyboardInterrupt
+
+
+def stop_on_signals() -> AbstractContextManager[None]:
+    """Within it, SIGTERM and SIGHUP act as Ctrl-C."""
+    return _handling(_interrupt)
+
+
+@contextmanager
+def deferred_stop() -> Iterator[Stop]:
+    """Hold the first signal back until the block ends; a second one acts at once.
+
+    A long block looks at `requested` at its safe points, and leaves when it is set.
+    """
+    stop = Stop()
+
+    def request() -> None:
+        if stop.requested:
+            _interrupt()
+        stop.requested = True
+
+    with _handling(request):
+        yield stop
+    if stop.requested:
+        _interrupt()
