@@ -8,8 +8,9 @@ from typing import Any
 
 from yolo_ghost.config import parse_settings
 from yolo_ghost.errors import InputError, import_extra
+from yolo_ghost.outputs import SCORES
 from yolo_ghost.results import Evaluation, ExportResult, TrainResult
-from yolo_ghost.storage import PathLike, refuse_foreign_json, write_json
+from yolo_ghost.storage import PathLike, claim, json_file, write_json
 
 
 def deadline_after(minutes: float, started: float | None = None) -> float:
@@ -76,7 +77,12 @@ def evaluate(
 
     if model and detections:
         raise InputError("give a model or detections, not both")
-    refuse_foreign_json(json)
+    files = json_file(json, SCORES)
+    if out:
+        from yolo_ghost import reports
+
+        files += reports.evaluation_files(Path(out), with_images=not detections).values()
+    claim(files)
     settings: dict[str, Any] = {"data": str(data)}
     if detections:
         dataset, settings["split"], records, found = evaluation.open_results(
@@ -105,11 +111,9 @@ def evaluate(
         )
     scored = evaluation.score(read, found, dataset, settings, len(records) - len(read))
     if out:
-        from yolo_ghost.reports import write_evaluation
-
-        write_evaluation(scored, dataset, Path(out), with_images=not detections)
+        reports.write_evaluation(scored, dataset, Path(out), with_images=not detections)
     if json:
-        write_json(json, scored.result.to_json())
+        write_json(json, SCORES, scored.result.to_json())
     return scored.result
 
 

@@ -13,16 +13,17 @@ from matplotlib.font_manager import FontProperties
 from yolo_ghost.fonts import font_file
 from yolo_ghost.metrics.confusion import BACKGROUND
 from yolo_ghost.metrics.voc import Curve
-from yolo_ghost.storage import write_whole
+from yolo_ghost.outputs import TRAINING_CHART, Output
+from yolo_ghost.storage import write_outputs
 
 MOST_CURVES = 20
 MOST_MATRIX_CLASSES = 40
 
 
-def _save(figure: Figure, path: Path) -> None:
+def _png(figure: Figure) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=110)
-    write_whole(path, content.getvalue())
+    return content.getvalue()
 
 
 def _as_plain_text(texts: Sequence[Any]) -> None:
@@ -49,10 +50,10 @@ def plot_history(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
         axes.set_ylim(bottom=0)
         axes.grid(alpha=0.3)
         axes.legend()
-    _save(figure, path)
+    write_outputs({Output(path, TRAINING_CHART): _png(figure)})
 
 
-def plot_curves(curves: Mapping[int, Curve], names: Sequence[str], path: Path) -> None:
+def plot_curves(curves: Mapping[int, Curve], names: Sequence[str]) -> bytes:
     figure = Figure((8.5, 5.5), layout="constrained")
     axes = figure.add_subplot(
         title="Precision and recall at IoU 0.5",
@@ -78,12 +79,10 @@ def plot_curves(curves: Mapping[int, Curve], names: Sequence[str], path: Path) -
         figure.legend(lines, captions, loc="outside right upper", title="all-point AP").get_texts()
     )
     axes.grid(alpha=0.3)
-    _save(figure, path)
+    return _png(figure)
 
 
-def plot_confusions(
-    counts: Counter[tuple[int, int]], names: Sequence[str], conf: float, path: Path
-) -> None:
+def plot_confusions(counts: Counter[tuple[int, int]], names: Sequence[str], conf: float) -> bytes:
     involved: Counter[int] = Counter()
     for pair, count in counts.items():
         involved.update(dict.fromkeys(set(pair) - {BACKGROUND}, count))
@@ -110,4 +109,4 @@ def plot_confusions(
             size=8,
             color="white" if shares[row, column] > 0.5 else "black",
         )
-    _save(figure, path)
+    return _png(figure)

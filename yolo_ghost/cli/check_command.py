@@ -5,7 +5,8 @@ import numpy as np
 
 from yolo_ghost.cli import shared
 from yolo_ghost.data.dataset import open_dataset
-from yolo_ghost.storage import write_json
+from yolo_ghost.outputs import CHECK_REPORT
+from yolo_ghost.storage import claim, json_file, write_json
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,7 +20,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    report = json_file(options.json, CHECK_REPORT)
+    claim(report)
     dataset = open_dataset(options.data, options.classes)
+    if options.out:
+        from yolo_ghost import reports
+
+        claim([*report, *reports.sheet_files(dataset, options.out).values()])
     counts = {
         split: np.bincount(
             np.concatenate([np.empty(0, int), *(record.annotations.labels for record in records)]),
@@ -33,15 +40,8 @@ def run(options: Namespace) -> int:
     }
     if options.json:
         problems = [problem._asdict() for problem in dataset.problems]
-        write_json(
-            options.json,
-            {
-                "format": dataset.format,
-                "classes": dataset.names,
-                "splits": splits,
-                "problems": problems,
-            },
-        )
+        found = {"format": dataset.format, "classes": dataset.names, "splits": splits}
+        write_json(options.json, CHECK_REPORT, found | {"problems": problems})
     rows = [
         ("", *splits),
         *((total, *(split[total] for split in splits.values())) for total in ("images", "boxes")),
@@ -59,9 +59,7 @@ def run(options: Namespace) -> int:
     )
     dataset.require_usable()
     if options.out:
-        from yolo_ghost.reports import write_sample_sheets
-
-        write_sample_sheets(dataset, options.out)
+        reports.write_sample_sheets(dataset, options.out)
         shared.say(options, f"Sample sheets: {options.out}")
     shared.say(
         options, shared.next_command("train", *shared.data_arguments(options), "--minutes", 10)

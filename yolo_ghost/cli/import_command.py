@@ -1,8 +1,11 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from yolo_ghost.cli import shared
 from yolo_ghost.errors import InputError, import_extra
+from yolo_ghost.outputs import IMPORTED, Output
+from yolo_ghost.storage import claim, write_outputs
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,11 +30,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    if options.out.suffix != ".safetensors" or options.out.exists():
-        raise InputError(f"{options.out}: --out must be a new file whose name ends in .safetensors")
-    spec = import_extra("yolo_ghost.weights.foreign").import_reference(
-        **shared.keywords(options, "started")
-    )
+    if options.out.suffix != ".safetensors":
+        raise InputError(f"{options.out}: the name of --out must end in .safetensors")
+    output = Output(options.out, IMPORTED)
+    claim([output])
+    convert = import_extra("yolo_ghost.weights.foreign").import_reference
+    with TemporaryDirectory() as folder:
+        converted = Path(folder, options.out.name)
+        spec = convert(**shared.keywords(options, "started", "out"), out=converted)
+        write_outputs({output: converted.read_bytes()})
     shared.say(
         options,
         f"Wrote {options.out}, with {len(spec.names)} classes",
