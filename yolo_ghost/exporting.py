@@ -3,10 +3,9 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import onnx
 
-from yolo_ghost.boxes import sizes
+from yolo_ghost import outputs
 from yolo_ghost.conversion.int8 import quantise
 from yolo_ghost.conversion.to_ncnn import write_ncnn
 from yolo_ghost.conversion.to_onnx import to_onnx
@@ -15,19 +14,22 @@ from yolo_ghost.data.dataset import open_dataset, without_test
 from yolo_ghost.detector import Detector
 from yolo_ghost.errors import InputError, suggest
 from yolo_ghost.evaluation import FOR_SCORING, detect_records, score
+from yolo_ghost.export_check import check_export
 from yolo_ghost.models.network import Network
-from yolo_ghost.preprocess import resize
+from yolo_ghost.outputs import Output
 from yolo_ghost.results import ExportResult, Measurement
 from yolo_ghost.runtimes.choice import model_file, open_runtime
-from yolo_ghost.runtimes.torch import TorchRuntime
-from yolo_ghost.spec import STRIDES
-from yolo_ghost.storage import PathLike, write_whole
+from yolo_ghost.storage import PathLike, claim, write_outputs, write_whole
 from yolo_ghost.timing import measure_speeds
 from yolo_ghost.weights.file import load_network
 
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml", "ncnn": ".param"}
-# Wide enough for the bf16 that OpenVINO uses on some CPUs; a wrong graph is far outside.
-BOX_TOLERANCE, SCORE_TOLERANCE = 0.05, 0.02
+CHECKED_ON = {"onnx": "onnxruntime", "openvino": "openvino", "ncnn": "ncnn"}
+FILES = {
+    "onnx": {".onnx": outputs.ONNX},
+    "openvino": {".xml": outputs.OPENVINO, ".bin": outputs.OPENVINO_WEIGHTS},
+    "ncnn": {".param": outputs.NCNN, ".bin": outputs.NCNN_WEIGHTS},
+}
 
 
 def _destination(out: Path, kind: str) -> Path:
@@ -46,29 +48,9 @@ def _write(network: Network, path: Path, half: bool) -> None:
     if path.suffix == ".param":
         write_ncnn(network, path, half)
     elif path.suffix == ".xml":
-        write_openvino(read_onnx(to_onnx(network)), path, half)
+        write_openvino(read_onnx(to_onnx(network, half)), path)
     else:
         write_whole(path, to_onnx(network, half))
-
-
-def _errors(network: Network, path: Path) -> tuple[float, float]:
-    """The largest errors of a box, as a share of its size, and of a score."""
-    blotches = np.random.default_rng(0).integers(0, 256, (6, 6, 3), np.uint8)
-    image = resize(blotches, *network.spec.size)
-    runtime = open_runtime(path, "onnxruntime" if path.suffix == ".onnx" else "auto")
-    wanted, got = TorchRuntime(network)([image])[0], runtime([image])[0]
-    boxes = np.abs(got.xyxy - wanted.xyxy).max(1) / np.maximum(
-        sizes(wanted.xyxy).max(1), STRIDES[-1]
-    )
-    scores = np.maximum(
-        np.abs(got.objectness - wanted.objectness), np.abs(got.classes - wanted.classes).max(1)
-    )
-    if not (boxes.mean() < BOX_TOLERANCE and scores.mean() < SCORE_TOLERANCE):
-        raise InputError(
-            f"the export differs from torch (boxes by {boxes.mean():.3f}, scores by "
-            f"{scores.mean():.3f}), so it was not written"
-        )
-    return float(boxes.max()), float(scores.max())
 
 
 def _quantised(
@@ -79,7 +61,7 @@ def _quantised(
     train, val = dataset.train_and_val()
     paths, content = [record.path for record in train], to_onnx(network)
     if path.suffix == ".xml":
-        write_openvino(quantise(read_onnx(content), paths, network.spec), path, half=False)
+        write_openvino(quantise(read_onnx(content), paths, network.spec), path)
     else:
         write_whole(
             path, quantise(onnx.load_from_string(content), paths, network.spec).SerializeToString()
@@ -106,12 +88,8 @@ def export_model(
     classes: PathLike | None,
 ) -> ExportResult:
     destination = _destination(out, kind)
-    rival = {"openvino": ".param", "ncnn": ".xml"}.get(kind)
-    if rival and destination.with_suffix(rival).exists():
-        raise InputError(
-            f"{out}: its .bin would replace that of {destination.with_suffix(rival)}; "
-            "choose another --out"
-        )
+    files = [Output(destination.with_suffix(suffix), part) for suffix, part in FILES[kind].items()]
+    claim(files)
     if int8 and kind == "ncnn":
         raise InputError(
             "--int8 is for onnx and openvino; quantise an ncnn export with ncnn's own "
@@ -125,12 +103,11 @@ def export_model(
         written = Path(folder, "float", destination.name)
         written.parent.mkdir()
         _write(network, written, half)
-        errors = _errors(network, written)
+        exported = open_runtime(written, CHECKED_ON[kind], precision="float32")
+        errors = check_export(exported, network, half)
         measurements = []
         if int8 and data:
             floating, written = written, Path(folder, destination.name)
             measurements = _quantised(network, floating, written, data, classes)
-        if kind != "onnx":
-            write_whole(destination.with_suffix(".bin"), written.with_suffix(".bin").read_bytes())
-        write_whole(destination, written.read_bytes())
+        write_outputs({file: written.with_name(file.path.name).read_bytes() for file in files})
     return ExportResult(destination, *errors, *measurements)

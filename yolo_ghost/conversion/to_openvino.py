@@ -11,5 +11,6 @@ def read_onnx(content: bytes) -> Any:
     return import_quietly("openvino").Core().read_model(content)
 
 
-def write_openvino(model: Any, path: Path, half: bool) -> None:
-    import_quietly("openvino").save_model(model, path, compress_to_fp16=half)
+def write_openvino(model: Any, path: Path) -> None:
+    """Constants keep their types: OpenVINO's own float16 would round biases and anchors too."""
+    import_quietly("openvino").save_model(model, path, compress_to_fp16=False)
