@@ -12,6 +12,8 @@ from yolo_ghost.config import load_recipe
 from yolo_ghost.models.decode import decode
 from yolo_ghost.models.network import Network, build_backbone
 from yolo_ghost.spec import STRIDES, Architecture, ModelSpec, RegNet
+from yolo_ghost.training.loss import DetectionLoss, Targets
+from yolo_ghost.training.optimiser import Optimiser
 from yolo_ghost.weights.file import load_network, load_state
 from yolo_ghost.weights.foreign import CLASSIC, backbone_state, read_checkpoint
 
@@ -117,13 +119,28 @@ def test_g_ghostnet_gives_the_authors_outputs(golden, tmp_path):
     assert_golden(backbone(pixels.permute(0, 3, 1, 2) / 255)[1:], expected, "backbone")
 
 
-@pytest.mark.parametrize(
-    "recipe", sorted((ROOT / "cfg").glob("*.yaml")), ids=lambda path: path.stem
-)
-def test_every_recipe_trains_on_a_single_small_image(recipe):
-    heads = network(1, load_recipe(recipe.stem).model)(torch.rand(1, 32, 64, 3) * 255)
+RECIPE_OF = {load_recipe(path.stem).model: path.stem for path in sorted(ROOT.glob("cfg/*.yaml"))}
+
+
+@pytest.mark.parametrize("shape", RECIPE_OF, ids=RECIPE_OF.get)
+def test_every_recipe_trains_on_a_single_small_image(shape):
+    torch.manual_seed(0)
+    model, pixels = network(1, shape), torch.rand(1, 32, 64, 3) * 255
+    targets = Targets(torch.tensor([0]), torch.tensor([[20.0, 6, 44, 28]]), torch.tensor([0]))
+    criterion = DetectionLoss(model.spec, dynamic=True)
+    optimiser = Optimiser(model, 5e-3, weight_decay=0, muon=False, scale_loss=False)
+    reached = set()
+    for parameter in model.parameters():
+        parameter.register_post_accumulate_grad_hook(reached.add)
+    losses = []
+    for _ in range(8):
+        heads = model(pixels)
+        losses.append(criterion(heads, targets))
+        optimiser.step(sum(losses[-1]), 1)
     assert [head.shape for head in heads] == [(1, 18, 4, 8), (1, 18, 2, 4), (1, 18, 1, 2)]
-    assert all(head.isfinite().all() for head in heads)
+    assert not [name for name, parameter in model.named_parameters() if parameter not in reached]
+    # The total says less: objectness is to predict the overlap, so its loss first rises with it.
+    assert min(loss.box for loss in losses[4:]) < 0.95 * losses[0].box
 
 
 @pytest.mark.parametrize(("decoding", "width"), [("bounded", 19 * 2.25), ("exponential", 19 * 3)])
