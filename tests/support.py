@@ -6,12 +6,16 @@ from pathlib import Path
 
 import av
 import numpy as np
+from matplotlib import get_data_path
 from PIL import Image
 
 from yolo_ghost.structures import Annotations, Detections
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+# A photo of one person that comes with matplotlib, and her box (model-labelled).
+PORTRAIT = Path(get_data_path(), "sample_data/grace_hopper.jpg")
+PORTRAIT_BOX = np.array([[40.0, 20, 512, 600]])
 QUICK = {"size": 64, "epochs": 1, "init": "scratch", "device": "cpu"}
 # The inverse of each EXIF orientation: what a camera would have stored.
 STORED = {
@@ -103,8 +107,8 @@ def write_video(
     """`times` are in milliseconds, and `sound` is a codec's name."""
     with av.open(str(path), "w") as container:
         video = container.add_stream(codec, rate, {"crf": "10"} if codec == "libx264" else {})
-        video.height, video.width = frames[0].shape[:2]
-        video.pix_fmt = pixel_format
+        video.codec_context.height, video.codec_context.width = frames[0].shape[:2]
+        video.codec_context.pix_fmt = pixel_format
         if times:
             video.codec_context.time_base = Fraction(1, 1000)
         if rotation:

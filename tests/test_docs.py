@@ -1,15 +1,16 @@
 """The manual's `sh` and `python` examples, run as written but for the length of training."""
 
-import importlib.util
 import re
 import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import yolo_ghost
-from tests.support import ROOT, write_video
+from tests.support import PORTRAIT, ROOT, write_video
 from yolo_ghost import api
 from yolo_ghost.config import Recipe
 from yolo_ghost.synthetic import draw_shapes, write_shapes
@@ -41,14 +42,25 @@ def workspace(trained, random, monkeypatch):
 def test_examples(page, cli):
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
-            if "trackers" not in code or importlib.util.find_spec("trackers"):
-                exec(code, {})
+            exec(code, {})
             continue
         for line in code.splitlines():
             program, command, *arguments = shlex.split(line, comments=True)
             assert program in ("yolo-ghost", "python")
             run = cli(SCRIPTS.get(command, command), *arguments)
             assert run.status == 0, run.err
+
+
+def test_the_tracking_example_follows_a_person(capsys):
+    """It fails without `trackers`, which `make test` installs."""
+    photo = np.asarray(Image.open(PORTRAIT))
+    write_video("clip.mp4", [photo[:, left : left + 480] for left in range(0, 32, 8)])
+    blocks = BLOCK.findall((ROOT / "docs/prediction.md").read_text())
+    (code,) = (code for _, code in blocks if "trackers" in code)
+    exec(code, {})
+    frames = [set(re.findall(r"-?\d+", line)) for line in capsys.readouterr().out.splitlines()]
+    # A track is -1 until it is confirmed.
+    assert len(frames) == 4 and (frames[2] & frames[3]) - {"-1"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

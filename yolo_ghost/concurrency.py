@@ -49,6 +49,12 @@ def limit_spinning() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 
+def limit_threads() -> None:
+    """Call before torch is imported. It starts a thread for each core, whatever the quota."""
+    if quota := core_quota():
+        os.environ.setdefault("OMP_NUM_THREADS", str(quota))
+
+
 def forked_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Like `map`, in other processes if there are enough items for that to pay."""
     if not FORKS or len(items) < LEAST_FORKED_ITEMS or multiprocessing.current_process().daemon:

@@ -5,39 +5,44 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
-from yolo_ghost.concurrency import limit_spinning
+from yolo_ghost.concurrency import limit_spinning, limit_threads
 
 
 class InputError(Exception):
     """A wrong call or unusable input. The message names the file and the cause."""
 
 
-TRAIN_MODULES = frozenset(
-    {
-        "torch",
-        "torchvision",
-        "numba",
-        "nncf",
-        "timm",
-        "ncnn",
-        "huggingface_hub",
-        "psutil",
-        "safetensors",
-    }
-)
+class MissingExtraError(InputError):
+    """A library outside the base install is needed."""
+
+
+# For each library outside the base install, the smallest extra that has it.
+EXTRAS = {
+    "huggingface_hub": "train",
+    "ncnn": "train",
+    "nncf": "train",
+    "numba": "train",
+    "openvino": "openvino",
+    "psutil": "train",
+    "safetensors": "train",
+    "timm": "train",
+    "torch": "train",
+    "torchvision": "train",
+}
 
 
 def import_extra(name: str) -> ModuleType:
     """Import a module that stands on libraries outside the base install."""
     limit_spinning()
+    limit_threads()
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         missing = (error.name or "").partition(".")[0]
-        if missing in TRAIN_MODULES:
-            raise InputError(
-                f"this needs {missing}, which the 'train' extra installs; "
-                'in the yolo-ghost folder, run: pip install ".[train]"'
+        if missing in EXTRAS:
+            raise MissingExtraError(
+                f"this needs {missing}, which the {EXTRAS[missing]!r} extra installs; "
+                f'in the yolo-ghost folder, run: pip install ".[{EXTRAS[missing]}]"'
             ) from None
         raise
 

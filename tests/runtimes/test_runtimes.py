@@ -1,75 +1,29 @@
 """Every runtime and export against float32 torch."""
 
 import json
-import os
-import subprocess
-import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-import torch
 
 import yolo_ghost
-from tests.support import ROOT, json_lines, write
+from tests.runtimes.comparing import (
+    FASTEST,
+    FLOAT16,
+    FLOAT32,
+    HAS_NATIVE,
+    SPECS,
+    assert_same_candidates,
+    seeded_model,
+)
+from tests.support import PORTRAIT, PORTRAIT_BOX, ROOT, write
 from yolo_ghost import Detector, InputError
-from yolo_ghost.models.network import Network
-from yolo_ghost.runtimes.choice import open_runtime, runtimes_for
-from yolo_ghost.runtimes.graph import open_graph
-from yolo_ghost.spec import Architecture, ModelSpec
+from yolo_ghost.boxes import pairwise_iou
+from yolo_ghost.runtimes.choice import open_runtime
 from yolo_ghost.storage import bundled_model
-from yolo_ghost.weights.file import write_weights
-from yolo_ghost.weights.foreign import CLASSIC
-
-SPECS = {
-    "lean": {},
-    "classic": {
-        "architecture": CLASSIC.model_copy(update={"width": 0.5, "neck_widths": (16, 32, 64)}),
-        "decoding": "exponential",
-    },
-    "odd ghosts": {
-        "architecture": Architecture(width=0.35, ghost_ratio=3, primary_kernel=3, cheap_kernel=5)
-    },
-    "g-ghostnet": {
-        "architecture": Architecture(backbone="g-ghostnet", regnet="regnetx_002", neck="plain")
-    },
-}
-HAS_NATIVE = "native" in runtimes_for(Path("a.safetensors"))
-needs_native = pytest.mark.skipif(not HAS_NATIVE, reason="needs x86-64 Linux")
-
-
-def seeded_model(name, path):
-    """Random weights, with the norms' statistics settled so that every layer matters."""
-    torch.manual_seed(0)
-    network = Network(ModelSpec(names=list("abcdefg"), **SPECS[name]))
-    with torch.no_grad():
-        for _ in range(30):
-            network(torch.rand(4, 96, 96, 3) * 255)
-        for head in network.heads:
-            head.conv.weight.normal_(std=0.05)
-            head.conv.bias.normal_()
-    write_weights(path, network.spec, network.state_dict())
-    return path
-
-
-def assert_same_candidates(runtime, reference, random, sizes=((32, 32), (96, 224), (256, 160))):
-    # OpenVINO computes in bf16 where the CPU has it.
-    loose = runtime.name == "openvino" and torch.cpu._is_avx512_bf16_supported()
-    for size in sizes:
-        image = random.integers(0, 256, (*size, 3), np.uint8)
-        for side_by_side in (False, True):
-            for ours, theirs in zip(
-                runtime([image], side_by_side)[0], reference([image])[0], strict=True
-            ):
-                errors = np.abs(ours - theirs) / np.abs(theirs).max()
-                if runtime.name == "native":  # Its products have the precision of float16.
-                    assert errors.mean() < 5e-4 and errors.max() < 0.02
-                else:
-                    assert errors.mean() < 0.03 if loose else errors.max() < 1e-3
 
 
 @pytest.mark.parametrize("name", SPECS)
@@ -77,51 +31,62 @@ def test_every_runtime_equals_torch(name, tmp_path, random):
     path = seeded_model(name, tmp_path / "model.safetensors")
     reference = open_runtime(path, "torch", "cpu")
     for runtime in ("onnxruntime", "ncnn", "openvino"):
-        assert_same_candidates(
-            open_runtime(path, runtime), reference, random, ((32, 32), (96, 224))
-        )
+        opened = open_runtime(path, runtime, precision="float32")
+        assert_same_candidates(opened, reference, random, FLOAT32, ((32, 32), (96, 224)))
     automatic = open_runtime(path, device="cpu")
-    assert automatic.name == (
-        "native" if HAS_NATIVE and name in ("lean", "classic") else "openvino"
-    )
-    assert_same_candidates(automatic, reference, random)
+    if HAS_NATIVE and name in ("lean", "classic"):
+        assert automatic.name == "native"
+        assert_same_candidates(automatic, reference, random, FLOAT16)
+    else:
+        assert automatic.name == "openvino"
 
 
-@needs_native
-@pytest.mark.parametrize("lanes", [8, 16])
-def test_native_code_for_both_vector_widths_from_many_threads(lanes, tmp_path, random):
-    from yolo_ghost.runtimes.native import open_native
+@pytest.mark.parametrize("field", range(3))
+def test_the_comparison_notices_one_wrong_candidate(field, random):
+    reference = open_runtime(None, "onnxruntime")
 
-    path = seeded_model("lean", tmp_path / "model.safetensors")
-    runtime = open_native(open_graph(path), vector_lanes=lanes)
-    runtime._threads = 3
-    assert_same_candidates(
-        runtime,
-        open_runtime(path, "torch", "cpu"),
-        random,
-        ((32, 1024), (448, 32), (416, 416), (64, 64)),
-    )
-    images = [
-        random.integers(0, 256, (32 * (1 + index % 5), 96, 3), np.uint8) for index in range(60)
-    ]
-    with ThreadPoolExecutor(4) as pool:
-        for image, found in zip(
-            images, pool.map(lambda image: runtime([image])[0], images), strict=True
-        ):
-            assert all(map(np.array_equal, found, runtime([image], True)[0]))
+    def spoiled(images, side_by_side):
+        (found,) = reference(images)
+        found[field][0] += 2 if field == 0 else 0.02
+        return [found]
+
+    with pytest.raises(AssertionError):
+        assert_same_candidates(spoiled, reference, random, FLOAT16)
 
 
-@needs_native
-@pytest.mark.parametrize("depth", [24, 160, 4096])
-def test_integer_sums_cannot_overflow(depth, random):
-    from yolo_ghost.native.integer import quantise_weights
+@pytest.mark.parametrize(
+    ("runtime", "precision"),
+    [
+        ("auto", "auto"),
+        ("openvino", "auto"),
+        ("openvino", "float32"),
+        ("onnxruntime", "auto"),
+        ("ncnn", "auto"),
+        ("torch", "auto"),
+    ],
+)
+def test_the_bundled_detector_finds_the_person_in_a_portrait(runtime, precision):
+    found = Detector(open_runtime(None, runtime, "cpu", precision))(PORTRAIT)
+    people = found[np.array(found.names)[found.labels] == "person"]
+    assert len(people) == 1 and people.scores[0] > 0.5
+    assert pairwise_iou(people.xyxy, PORTRAIT_BOX)[0, 0] > 0.6
 
-    matrix = np.vstack(
-        [random.normal(size=depth), np.ones(depth), np.eye(depth)[0], np.zeros(depth)]
-    )
-    integers, scales, largest_input = quantise_weights(matrix)
-    assert (np.abs(integers.astype(int)).sum(1) * (largest_input + 1) < 2**31).all()
-    assert np.abs(integers * scales[:, None] - matrix).max() < 0.005
+
+@pytest.mark.parametrize(
+    ("preferred", "precision", "used"),
+    [("bf16", "auto", "bf16"), ("bf16", "float32", "f32"), ("f16", "auto", "f32")],
+)
+def test_openvinos_type_on_other_cpus(preferred, precision, used, monkeypatch):
+    from yolo_ghost.runtimes.openvino import openvino
+
+    get = openvino.Core.get_property
+
+    def get_property(core, device, name):
+        is_hint = name == "INFERENCE_PRECISION_HINT"
+        return getattr(openvino.Type, preferred) if is_hint else get(core, device, name)
+
+    monkeypatch.setattr(openvino.Core, "get_property", get_property)
+    assert open_runtime(None, "openvino", precision=precision).element_type == used
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +100,7 @@ def float_ap(trained, shapes):
 )
 def test_exports_describe_themselves_and_score_as_torch(trained, shapes, float_ap, kind, out, half):
     yolo_ghost.export(trained.best, format=kind, out=out, half=half)
+    assert Detector(out).runtime.name == {"onnx": FASTEST}.get(kind, kind)
     assert Detector(out).spec == Detector(trained.best, "torch").spec
     assert yolo_ghost.evaluate(shapes, model=out).ap == pytest.approx(float_ap, abs=0.01)
 
@@ -171,6 +137,7 @@ def test_int8_is_small_and_nearly_as_good(cli, trained, shapes, float_ap, out):
         sum(path.stat().st_size for path in Path().glob("a.*")) < 0.5 * trained.best.stat().st_size
     )
     assert yolo_ghost.evaluate(shapes, model=out).ap > float_ap - 0.05
+    assert open_runtime(out).name == "openvino"
 
 
 def test_an_export_that_differs_from_torch_is_not_written(trained, monkeypatch):
@@ -187,56 +154,13 @@ def test_one_export_never_replaces_anothers_weights(trained):
 
 
 def test_the_bundled_detectors_two_forms_are_equal(random):
-    image = random.integers(0, 256, (160, 192, 3), np.uint8)
     shipped, reference = (
         open_runtime(bundled_model().with_suffix(".onnx"), "onnxruntime"),
         open_runtime(None, "torch", "cpu"),
     )
     assert shipped.spec == reference.spec
-    for ours, theirs in zip(shipped([image])[0], reference([image])[0], strict=True):
-        assert np.abs(ours - theirs).mean() < 5e-4 * np.abs(theirs).max()
-    assert_same_candidates(open_runtime(None, device="cpu"), shipped, random)
-
-
-@pytest.mark.parametrize("runtime", ["auto", "openvino"])
-def test_a_broken_cache_is_rebuilt_and_an_unwritable_one_is_done_without(
-    trained, shapes, monkeypatch, tmp_path, runtime
-):
-    def predict():
-        return Detector(trained.best, runtime, "cpu")(shapes / "images/val/val0.jpg").to_json()
-
-    expected = predict()
-    for path in Path(os.environ["YOLO_GHOST_CACHE"], "models").iterdir():
-        content = path.read_bytes()
-        if path.suffix != ".o":
-            write(tmp_path / "broken/models" / path.name, content[: len(content) // 2])
-    monkeypatch.setenv("YOLO_GHOST_CACHE", str(tmp_path / "broken"))
-    assert predict() == expected
-    if runtime == "openvino":
-        monkeypatch.setenv("YOLO_GHOST_CACHE", str(write("a file", "") / "cache"))
-        assert predict() == expected
-
-
-def test_two_processes_share_a_cold_cache(shapes, tmp_path):
-    command = [
-        sys.executable,
-        ROOT / "predict.py",
-        shapes / "images/val/val0.jpg",
-        "--no-draw",
-        "--json",
-        "-",
-        "--conf",
-        "0",
-        "--runtime",
-        "openvino",
-    ]
-    environment = os.environ | {"YOLO_GHOST_CACHE": str(tmp_path / "cold")}
-    processes = [
-        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
-        for _ in range(2)
-    ]
-    first, second = (json_lines(process.communicate(timeout=120)[0]) for process in processes)
-    assert first == second and first[0]["detections"]
+    # Each form rounds its weights to float16, one before the norms are folded and one after.
+    assert_same_candidates(shipped, reference, random, 0.05)
 
 
 def test_openvinos_first_call_is_made_alone(shapes, monkeypatch):

@@ -7,11 +7,12 @@ from typing import Any
 from llvmlite import binding, ir
 
 from yolo_ghost.cache import cached, digest
+from yolo_ghost.native.dialect import UnsupportedError
 from yolo_ghost.native.emitter import INT, Emitter, Value
 from yolo_ghost.native.frame import Frame
 from yolo_ghost.native.layout import COUNTERS, ENTRY, FIRST_MAP, YIELD, Program
 from yolo_ghost.native.operators import OPERATORS
-from yolo_ghost.native.plan import Plan, UnsupportedError, assign_slots
+from yolo_ghost.native.plan import Plan, assign_slots
 from yolo_ghost.native.target import host_machine, host_name
 from yolo_ghost.spec import METADATA_KEY, OUTPUTS
 

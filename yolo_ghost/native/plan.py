@@ -5,20 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from yolo_ghost.boxes import Floats
-from yolo_ghost.spec import CHANNEL_GRAIN, INPUT, OUTPUTS
+from yolo_ghost.native.dialect import UnsupportedError, attributes, read_graph, require
+from yolo_ghost.native.layout import SLACK_CELLS
+from yolo_ghost.spec import ANCHORS_PER_LEVEL, CHANNEL_GRAIN, INPUT, OUTPUTS, STRIDES
 
 POOLED = 0
 Kind = Literal[
     "pixels", "stem", "pointwise", "depthwise", "pool", "mean", "upsample", "copy", "x", "y"
 ]
-
-
-class UnsupportedError(Exception):
-    """The graph has an operator that there is no kernel for."""
 
 
 @dataclass(eq=False)
@@ -65,13 +62,19 @@ class Step:
     tail: list[tuple[str, Any]] = field(default_factory=list)
 
     @property
+    def is_rectified(self) -> bool:
+        return self.tail[-1][0] in ("Relu", "Clip") if self.tail else self.kind == "pool"
+
+    @property
     def reads(self) -> list[Map]:
         return [self.source, *(operand for _, operand in self.tail if isinstance(operand, Map))]
 
 
 class Plan:
+    """The kernels check no bounds, so maps and weights that do not fit are refused here."""
+
     def __init__(self, content: bytes) -> None:
-        model = onnx.load_from_string(content)
+        model = read_graph(content)
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.steps: list[Step] = []
         self.outputs: dict[str, list[Map]] = {}
@@ -84,14 +87,18 @@ class Plan:
             self._values[node.output[0]] = self._translate(node)
 
     def _step(self, kind: Kind, source: Map, channels: int, stride: int, *rest: Any) -> Map:
+        require(kind in ("pixels", "stem") or source.stride != 1, f"{kind} of the pixels")
+        if kind in ("depthwise", "pool", "upsample"):
+            require(source.stride != POOLED, f"{kind} of a single cell")
+        if kind in ("pointwise", "depthwise", "pool"):
+            require(source.channels % CHANNEL_GRAIN == 0, "channels that are not padded")
         self.steps.append(Step(kind, source, Map(channels, stride), *rest))
+        require(stride <= STRIDES[-1] and self.steps[-1].size < SLACK_CELLS, "too wide a reach")
         return self.steps[-1].out
 
     def _translate(self, node: Any) -> Any:
         x, *others = (self._values[name] for name in node.input if name)
-        settings = {
-            attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute
-        }
+        settings = attributes(node)
         match node.op_type:
             case "Cast" if isinstance(x, np.ndarray):
                 return x.astype(np.float32)
@@ -106,30 +113,36 @@ class Plan:
                 return self._step(
                     "x" if np.asarray(others[0])[3] == -1 else "y", x[0], x[0].channels, x[0].stride
                 )
-            case "Cast" | "Transpose" | "Reshape":
+            case "Reshape":
+                require(x.channels == ANCHORS_PER_LEVEL * others[0][2], "rows across cells")
+                return x
+            case "Cast" | "Transpose":
                 return x
             case "Conv":
-                return self._conv(
-                    x,
-                    np.asarray(others[0]),
-                    np.asarray(others[1]),
-                    settings["strides"][0],
-                    settings["group"],
-                )
+                weight, bias = others
+                require(list(weight.shape[2:]) == settings["kernel_shape"], "its kernel's shape")
+                return self._conv(x, weight, bias, settings["strides"][0], settings["group"])
             case "MaxPool":
+                makers = [step for step in self.steps if step.out.root is x.root]
+                require(all(step.is_rectified for step in makers), "pooling of negative values")
                 return self._step(
                     "pool", x, x.channels, x.stride, None, None, settings["kernel_shape"][0]
                 )
             case "GlobalAveragePool":
                 return self._step("mean", x, x.channels, POOLED)
             case "Resize":
+                require(x.stride > 2, "a map as large as the input")
                 return self._step("upsample", x, x.channels, x.stride // 2)
             case "Slice":
                 begin, end = (int(np.asarray(bound)[0]) for bound in others[:2])
+                require(0 <= begin < end <= x.channels, "a slice outside its map")
+                require(begin % CHANNEL_GRAIN == end % CHANNEL_GRAIN == 0, "a ragged slice")
                 return Map(end - begin, x.stride, x, begin)
             case "Concat" if node.output[0] in OUTPUTS:
                 self.outputs[node.output[0]] = maps = [x, *others]
+                require(tuple(level.stride for level in maps) == STRIDES, "other strides")
                 for level in maps:
+                    require(level.channels == x.channels and not level.parent, "uneven outputs")
                     level.exposed = True
                 return None
             case "Concat":
@@ -142,6 +155,7 @@ class Plan:
 
     def _conv(self, x: Map, weight: Floats, bias: Floats, stride: int, groups: int) -> Map:
         size = weight.shape[-1]
+        require(weight.shape[:2] == (len(bias), x.channels / max(groups, 1)), "its weights' shape")
         if groups == len(weight) == x.channels:
             return self._step("depthwise", x, x.channels, x.stride * stride, weight, bias, size)
         if groups == 1 and (x.stride == 1 or size == stride == 1):
@@ -159,6 +173,7 @@ class Plan:
     def _concatenate(self, maps: list[Map]) -> Map:
         whole = Map(0, maps[0].stride)
         for part in maps:
+            require(part.stride == whole.stride and part.channels == part.padded, "uneven parts")
             if part.parent:
                 part = self._step("copy", part, part.channels, part.stride)
             part.parent, part.offset = whole, whole.channels
@@ -179,8 +194,15 @@ class Plan:
             self._step("copy", operands[0], operands[0].channels, operands[0].stride)
             step = self.steps[-1]
         other = operands[1 - place] if len(operands) > 1 and names[0] != names[1] else None
+        out = step.out
+        if isinstance(other, Map):
+            require(other.channels == out.channels, "broadcast channels")
+            require(other.stride in (out.stride, POOLED), "broadcast cells")
+        elif other is not None:
+            require(other.shape == (1, out.channels, 1, 1), "a constant for each cell")
+        require(step.kind != "pixels" or isinstance(other, np.ndarray), f"{operator} of the pixels")
         step.tail.append((operator, other))
-        return step.out
+        return out
 
 
 def assign_slots(steps: list[Step]) -> list[list[Map]]:

@@ -18,8 +18,13 @@ class Runtime(Protocol):
     lanes: int
     batch: int
 
-    def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
-        """The images have one size. `side_by_side` says that other calls share the cores."""
+    def __call__(
+        self, images: list[Pixels], side_by_side: bool = False, conf: float | None = None
+    ) -> list[Candidates]:
+        """The images have one size. `side_by_side` says that other calls share the cores.
+
+        With `conf`, candidates that cannot be selected at that score may be left out.
+        """
 
 
 def unbatched(boxes: Floats, objectness: Floats, classes: Floats) -> list[Candidates]:

@@ -1,32 +1,45 @@
 """Opening a model file with the runtime that was asked for, or the fastest that can."""
 
-import ctypes
 import platform
 import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import get_args
 
-from yolo_ghost.errors import InputError, import_extra, suggest
+from yolo_ghost.cuda import cuda_works
+from yolo_ghost.errors import InputError, MissingExtraError, import_extra, suggest
 from yolo_ghost.runtimes.base import Precision, Runtime
 from yolo_ghost.runtimes.graph import open_graph
 from yolo_ghost.storage import PathLike, bundled_model
 
 RUNTIMES = ("native", "openvino", "onnxruntime", "ncnn", "torch")
-_READERS = {".onnx": ("openvino", "onnxruntime"), ".xml": ("openvino",), ".param": ("ncnn",)}
+_READERS = {
+    ".onnx": ("native", "openvino", "onnxruntime"),
+    ".xml": ("openvino",),
+    ".param": ("ncnn",),
+}
 _OPENERS = {"native": "open_native", "openvino": "OpenVinoRuntime", "onnxruntime": "OnnxRuntime"}
 
 
+def _readers(path: Path) -> tuple[str, ...]:
+    return _READERS.get(path.suffix, RUNTIMES)
+
+
+def _models_in(folder: Path) -> list[Path]:
+    """A run's best model is there in two forms, and the ONNX stands in where torch is missing."""
+    best = folder / "best.safetensors"
+    forms = [path for path in (best, best.with_suffix(".onnx")) if path.is_file()]
+    others = [path for path in folder.iterdir() if path.suffix in _READERS and path not in forms]
+    return others + (forms[:1] if _is_present("torch") else forms[-1:])
+
+
 def model_file(model: PathLike | None) -> Path:
-    """An export's folder stands for the one model in it."""
+    """A run's or an export's folder stands for the one model in it."""
     path = Path(model) if model else bundled_model()
     if path.is_dir():
-        inside = [
-            file
-            for file in path.iterdir()
-            if file.suffix in _READERS or file.name == "best.safetensors"
-        ]
+        inside = _models_in(path)
         if len(inside) != 1:
             raise InputError(f"{path}: a folder that holds {len(inside)} models; name the file")
         return inside[0]
@@ -47,20 +60,7 @@ def _is_present(runtime: str) -> bool:
 
 def runtimes_for(path: Path) -> list[str]:
     """Those that this machine has for this kind of file, the fastest first."""
-    return list(filter(_is_present, _READERS.get(path.suffix, RUNTIMES)))
-
-
-def _has_cuda() -> bool:
-    """Importing torch takes seconds, so it is asked only where NVIDIA's driver answers."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return (
-        driver.cuInit(0) == 0
-        and find_spec("torch") is not None
-        and import_module("torch").cuda.is_available()
-    )
+    return list(filter(_is_present, _readers(path)))
 
 
 def open_runtime(
@@ -71,15 +71,17 @@ def open_runtime(
 ) -> Runtime:
     if runtime not in ("auto", *RUNTIMES):
         raise InputError(f"runtime {runtime!r} is unknown; {suggest(runtime, ('auto', *RUNTIMES))}")
+    if precision not in get_args(Precision):
+        raise InputError(f"precision {precision!r} is unknown; use auto or float32")
     path = model_file(model)
-    readers = _READERS.get(path.suffix, RUNTIMES)
+    readers = _readers(path)
     accelerated = device not in (None, "auto", "cpu")
     if runtime not in ("auto", *readers):
         raise InputError(
             f"{path}: {runtime} cannot run this kind of file; use {' or '.join(readers)}"
         )
-    prefers_torch = "torch" in readers and (accelerated or (device != "cpu" and _has_cuda()))
-    if runtime == "torch" or (runtime == "auto" and prefers_torch):
+    may_use_torch = runtime == "auto" and "torch" in readers and device != "cpu"
+    if runtime == "torch" or (may_use_torch and (accelerated or cuda_works())):
         return import_extra("yolo_ghost.runtimes.torch").TorchRuntime.load(path, device, precision)
     if accelerated:
         raise InputError(
@@ -88,22 +90,39 @@ def open_runtime(
         )
     if runtime == "ncnn" or readers == ("ncnn",):
         return _open_ncnn(path)
+    return _open_converted(path, runtime, precision)
+
+
+def _open_converted(path: Path, runtime: str, precision: Precision) -> Runtime:
     # The bundled model ships converted, so that it runs without torch.
     graph = open_graph(
         path.with_suffix(".onnx") if path.resolve() == bundled_model().resolve() else path
     )
-    for name in filter(_is_present, readers if runtime == "auto" else [runtime]):
-        if name in _OPENERS:
-            opener = getattr(import_module(f"yolo_ghost.runtimes.{name}"), _OPENERS[name])
+    if runtime == "auto":
+        # The last is tried even if it is missing, so that its import names the extra.
+        *faster, last = (name for name in _readers(path) if name in _OPENERS)
+        names = [*filter(_is_present, faster), last]
+    else:
+        names = [runtime] if runtime != "native" or _is_present(runtime) else []
+    for name in names:
+        opener = getattr(import_extra(f"yolo_ghost.runtimes.{name}"), _OPENERS[name])
+        try:
             if opened := opener(graph, precision):
                 return opened
-    if runtime == "native":
-        raise InputError(
-            "native runs GhostNet with the lean or classic neck, on x86-64 Linux with AVX2; "
-            "use --runtime openvino"
-        )
-    missing = "openvino" if runtime == "auto" else runtime
-    raise InputError(f"{missing} is not installed; run: pip install {missing}")
+        except MissingExtraError as error:
+            raise InputError(f"{path}: {_without_torch(path)} Otherwise, {error}") from None
+    raise InputError(
+        f"{path}: native runs our own float models of GhostNet with the lean or classic neck, "
+        "on x86-64 Linux with AVX2; use --runtime auto"
+    )
+
+
+def _without_torch(path: Path) -> str:
+    export = path.with_suffix(".onnx")
+    if export.is_file():
+        return f"give {export} instead, which runs without torch."
+    command = f"yolo-ghost export --model {path} --format onnx --out {export}"
+    return f"to run it without torch, export it where torch is installed: `{command}`."
 
 
 def _open_ncnn(path: Path) -> Runtime:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from yolo_ghost import limits
 from yolo_ghost.cache import cached, digest, source_digest
-from yolo_ghost.errors import import_extra
+from yolo_ghost.errors import InputError, import_extra
+from yolo_ghost.storage import write_whole
 from yolo_ghost.text import read_bytes
 
 
@@ -24,9 +26,17 @@ def open_graph(path: Path) -> Graph:
     if path.suffix in (".onnx", ".xml"):
         return Graph(path, digest(*content), lambda: content)
     key = digest(*content, source_digest("conversion", "models"))
+    return Graph(path, key, lambda: (cached(f"{key}.onnx", lambda: _convert(content[0], path)),))
 
-    def convert() -> bytes:
-        network = import_extra("yolo_ghost.weights.file").load_network(path)
-        return import_extra("yolo_ghost.conversion.to_onnx").to_onnx(network)
 
-    return Graph(path, key, lambda: (cached(f"{key}.onnx", convert),))
+def _convert(content: bytes, source: Path) -> bytes:
+    """From the bytes that the key was made of: a running training may have replaced the file."""
+    load_network = import_extra("yolo_ghost.weights.file").load_network
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, source.name)
+        write_whole(copy, content)
+        try:
+            network = load_network(copy)
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), str(source))) from None
+    return import_extra("yolo_ghost.conversion.to_onnx").to_onnx(network)

@@ -2,7 +2,9 @@
 
 import ctypes
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -11,12 +13,13 @@ from llvmlite import binding
 
 from yolo_ghost.cache import cached, digest, source_digest
 from yolo_ghost.concurrency import usable_cores
+from yolo_ghost.errors import InputError
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.native import layout
 from yolo_ghost.native.target import host_features, host_machine, host_name
 from yolo_ghost.runtimes.base import Precision
 from yolo_ghost.runtimes.graph import Graph
-from yolo_ghost.spec import ANCHORS_PER_LEVEL, ModelSpec, parse_spec
+from yolo_ghost.spec import ANCHORS_PER_LEVEL, STRIDES, ModelSpec, parse_spec
 from yolo_ghost.structures import Candidates
 
 # The coarsest map has 13 rows at 416, so more threads on one frame would mostly wait.
@@ -49,10 +52,20 @@ class _Workspace:
         ).tolist()
 
 
+def _check_shape(image: Pixels) -> None:
+    """The machine code checks no bounds."""
+    fits = image.shape[2:] == (3,) and not any(side % STRIDES[-1] for side in image.shape[:2])
+    if not (fits and image.size and image.dtype == np.uint8):
+        raise InputError(
+            f"native takes RGB uint8 with sides that are multiples of {STRIDES[-1]}, "
+            f"not {image.dtype} of shape {image.shape}"
+        )
+
+
 def open_native(
     graph: Graph, precision: Precision = "auto", vector_lanes: int | None = None
 ) -> "NativeRuntime | None":
-    """None if the network has layers that there are no kernels for."""
+    """None if the graph is not our own, or has layers that there are no kernels for."""
     lanes = vector_lanes or (16 if host_features().get("avx512f") else 8)
     # AVX-512 is as fast in floats.
     integers = precision == "auto" and lanes == 8
@@ -74,6 +87,9 @@ class NativeRuntime:
         code_start = content.index(b"\n") + 1
         self._program = layout.Program(*json.loads(content[:code_start]))
         self.spec = parse_spec(ModelSpec, self._program.spec, source)
+        fields = [levels[0][1] // ANCHORS_PER_LEVEL for levels in self._program.outputs]
+        if fields != [4, 1, len(self.spec.names)]:
+            raise InputError(f"{source}: its outputs do not fit the classes that its spec names")
         code_end = code_start + self._program.code_bytes
         constants = np.frombuffer(content, np.float32, offset=code_end)
         self._constants = _aligned(len(constants))
@@ -91,11 +107,18 @@ class NativeRuntime:
 
         self.lanes = usable_cores()
         self._threads = min(self.lanes, MOST_THREADS_A_FRAME)
-        self._helpers = ThreadPoolExecutor(max(1, self._threads - 1))
+        # A pool for each process: a forked child inherits the pool, but not its threads.
+        self._helpers = cache(lambda _: ThreadPoolExecutor(self._threads - 1))
         self._idle: list[_Workspace] = []
 
-    def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
-        height, width = images[0].shape[:2]
+    def __call__(
+        self, images: list[Pixels], side_by_side: bool = False, conf: float | None = None
+    ) -> list[Candidates]:
+        return [self._detect(image, 1 if side_by_side else self._threads) for image in images]
+
+    def _detect(self, image: Pixels, threads: int) -> Candidates:
+        _check_shape(image)
+        height, width = image.shape[:2]
         try:
             workspace = self._idle.pop()
         except IndexError:
@@ -104,12 +127,9 @@ class NativeRuntime:
             workspace = _Workspace(
                 self._program, max(height * width, workspace.area), max(width, workspace.width)
             )
-        results = [
-            self._run(np.ascontiguousarray(image), workspace, 1 if side_by_side else self._threads)
-            for image in images
-        ]
+        candidates = self._run(np.ascontiguousarray(image), workspace, threads)
         self._idle.append(workspace)
-        return results
+        return candidates
 
     def _run(self, image: Pixels, workspace: _Workspace, threads: int) -> Candidates:
         height, width = image.shape[:2]
@@ -137,6 +157,6 @@ class NativeRuntime:
             self._entry(table.ctypes.data, thread, threads, counters.ctypes.data)
 
         for thread in range(1, threads):
-            self._helpers.submit(take_part, thread)
+            self._helpers(os.getpid()).submit(take_part, thread)
         take_part(0)
         return Candidates(outputs[0], outputs[1].ravel(), outputs[2])

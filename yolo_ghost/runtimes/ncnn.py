@@ -35,7 +35,9 @@ class NcnnRuntime:
         ):
             raise InputError(f"{path}: ncnn cannot read it, or {weights.name} beside it")
 
-    def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
+    def __call__(
+        self, images: list[Pixels], side_by_side: bool = False, conf: float | None = None
+    ) -> list[Candidates]:
         return [self._run(np.ascontiguousarray(image)) for image in images]
 
     def _run(self, image: Any) -> Candidates:

@@ -49,6 +49,8 @@ class OnnxRuntime:
         except Exception as error:  # Its errors share no base class.
             raise InputError(f"{self._graph.path}: ONNX Runtime cannot read it: {error}") from None
 
-    def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
+    def __call__(
+        self, images: list[Pixels], side_by_side: bool = False, conf: float | None = None
+    ) -> list[Candidates]:
         session = self._one_core if side_by_side else self._all_cores
         return unbatched(*session.run(OUTPUTS, {INPUT: np.stack(images)}))

@@ -1,15 +1,15 @@
-"""OpenVINO on the CPU: the default."""
+"""OpenVINO on the CPU."""
 
 import io
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from yolo_ghost.cache import cached, digest
-from yolo_ghost.concurrency import usable_cores
+from yolo_ghost.cache import cached, digest, read_entry, write_entry
+from yolo_ghost.concurrency import core_quota, usable_cores
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.privacy import import_quietly
@@ -41,12 +41,14 @@ class OpenVinoRuntime:
         self._core = openvino.Core()
         preferred = self._core.get_property("CPU", "INFERENCE_PRECISION_HINT")
         # Not fp16, which it prefers on Arm and would use for the boxes' coordinates too.
-        self._type = "bf16" if precision == "auto" and preferred == openvino.Type.bf16 else "f32"
+        reduced = precision == "auto" and preferred == openvino.Type.bf16
+        self.element_type = "bf16" if reduced else "f32"
         self._key = digest(
-            self._type,
+            self.element_type,
             graph.key,
             openvino.__version__,
             self._core.get_property("CPU", "FULL_DEVICE_NAME"),
+            *self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"),
             str(self.lanes),
         )
         self._compiled: dict[tuple[Any, ...], Any] = {}
@@ -72,19 +74,23 @@ class OpenVinoRuntime:
         settings = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
         if side_by_side:
             settings |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self.lanes}
-        settings["INFERENCE_PRECISION_HINT"] = self._type
-        fresh = []
+        settings["INFERENCE_PRECISION_HINT"] = self.element_type
+        if quota := core_quota():
+            settings["INFERENCE_NUM_THREADS"] = quota
+        key = f"{self._key}-{height}-{width}-{side_by_side}.blob"
+        if blob := read_entry(key):
+            # It refuses a blob from a CPU that has the same name and other features.
+            with suppress(RuntimeError):
+                return self._core.import_model(io.BytesIO(blob), "CPU", settings)
+        model = self._model.clone()
+        model.reshape([1, height, width, 3])
+        compiled = self._core.compile_model(model, "CPU", settings)
+        write_entry(key, compiled.export_model().getvalue())
+        return compiled
 
-        def compile_model() -> bytes:
-            model = self._model.clone()
-            model.reshape([1, height, width, 3])
-            fresh.append(self._core.compile_model(model, "CPU", settings))
-            return fresh[0].export_model().getvalue()
-
-        blob = cached(f"{self._key}-{height}-{width}-{side_by_side}.blob", compile_model)
-        return fresh[0] if fresh else self._core.import_model(io.BytesIO(blob), "CPU", settings)
-
-    def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
+    def __call__(
+        self, images: list[Pixels], side_by_side: bool = False, conf: float | None = None
+    ) -> list[Candidates]:
         kind = *images[0].shape[:2], side_by_side
         with self._lock:
             if kind not in self._compiled:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from yolo_ghost import limits
 from yolo_ghost.concurrency import usable_cores
 from yolo_ghost.devices import autocast, choose_device, lay_out
 from yolo_ghost.media.pixels import Pixels
@@ -15,6 +16,18 @@ from yolo_ghost.models.network import Network
 from yolo_ghost.runtimes.base import Precision, unbatched
 from yolo_ghost.structures import Candidates
 from yolo_ghost.weights.file import load_network
+
+
+def _strongest(*outputs: torch.Tensor, conf: float) -> tuple[torch.Tensor, ...]:
+    """The candidates that `select` can pick, in their order, so that only those leave the device.
+
+    Each image keeps as many as the batch's fullest one needs.
+    """
+    boxes, objectness, classes = outputs
+    count = min(int((objectness >= conf).sum(1).max()), limits.CANDIDATES)
+    rows = objectness.topk(count, sorted=False).indices.sort().values
+    images = torch.arange(len(rows), device=rows.device)[:, None]
+    return boxes[images, rows], objectness[images, rows], classes[images, rows]
 
 
 class TorchRuntime:
@@ -43,11 +56,15 @@ class TorchRuntime:
                 part.half()
         return cls(network, half)
 
-    def __call__(self, images: list[Pixels], side_by_side: bool = False) -> list[Candidates]:
+    def __call__(
+        self, images: list[Pixels], side_by_side: bool = False, conf: float | None = None
+    ) -> list[Candidates]:
         pixels = torch.from_numpy(np.stack(images))
         outputs = (
             self._thread.submit(self._run, pixels).result() if self._thread else self._run(pixels)
         )
+        if conf is not None:
+            outputs = _strongest(*outputs, conf=conf)
         return unbatched(*(output.cpu().numpy() for output in outputs))
 
     def _run(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
