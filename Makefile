@@ -1,17 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Where `test-newest` and `test-oldest` make their environments.
+ENVS ?= build/envs
+# For the tracking example. Its own requirements would replace the headless OpenCV.
+TRACKERS := --no-deps trackers==2.6.1
 
-.PHONY: test demo lint
+.PHONY: test demo lint env-newest env-oldest test-newest test-oldest
 
 .venv/installed: requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements.txt
-# For the tracking example. Its own requirements would replace the headless OpenCV.
-	$(BIN)/pip install --quiet --no-deps trackers
+	$(BIN)/pip install --quiet $(TRACKERS)
 	touch $@
 
 test: .venv/installed
 	$(BIN)/python -m pytest
+
+# Constraints: none for the newest, and each lower bound of pyproject.toml for the oldest.
+CONSTRAINTS_newest := true
+CONSTRAINTS_oldest := sed -nE 's/^ +"([A-Za-z0-9_-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml
+
+env-newest env-oldest: env-%:
+	$(PYTHON) -m venv --clear $(ENVS)/$*
+	$(CONSTRAINTS_$*) > $(ENVS)/$*/constraints.txt
+	$(ENVS)/$*/bin/pip install --quiet -c $(ENVS)/$*/constraints.txt -e ".[train,dev]"
+	$(ENVS)/$*/bin/pip install --quiet $(TRACKERS)
+
+test-newest test-oldest: test-%: env-%
+	$(ENVS)/$*/bin/python -m pytest
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -26,3 +42,4 @@ demo: .venv/installed
 	$(BIN)/python train.py --data runs/demo/shapes --size 160 --epochs 15 --out runs/demo/train
 	$(BIN)/python eval_coco.py --data runs/demo/shapes --model runs/demo/train/best.safetensors --out runs/demo/eval
 	$(BIN)/python predict.py runs/demo/shapes/images/val --model runs/demo/train/best.safetensors --out runs/demo/detections
+	$(BIN)/python predict.py runs/demo/clip.mp4 --model runs/demo/train/best.safetensors --out runs/demo/detections
