@@ -1,5 +1,6 @@
 import struct
 
+import cv2
 import numpy as np
 import pytest
 from cv2 import imwrite
@@ -79,6 +80,62 @@ def test_sixteen_bits_are_stretched(suffix, channels, low, high):
 )
 def test_arrays(array):
     assert (Still(array).picture().pixels == GREY[..., None].repeat(3, 2)).all()
+
+
+@pytest.mark.parametrize("interpolation", [cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4])
+def test_floats_that_a_resize_took_past_one_keep_their_scale(random, interpolation):
+    sharp = random.integers(0, 2, (8, 8, 3)).astype(np.float32)
+    array = cv2.resize(sharp, (40, 40), interpolation=interpolation)
+    array[0, 0] = 1.0000001
+    assert difference(Still(array).picture().pixels, (array.clip(0, 1) * 255).round()) < 0.01
+
+
+@pytest.mark.parametrize(("floor", "strays"), [(0, [65535]), (7000, [0]), (7000, [65535, 0])])
+def test_hot_and_dead_pixels_do_not_set_the_range(floor, strays):
+    clean = (floor + np.tile(RAMP, (2, 2)) * 1023).astype(np.uint16)
+    spotted = clean.copy()
+    spotted[5, : len(strays)] = strays
+    changed = Still(spotted).picture().pixels != Still(clean).picture().pixels
+    assert changed.any(2).sum() == len(strays)
+
+
+def test_a_fourth_band_that_is_not_alpha_is_left_out():
+    bands = np.full((8, 8, 4), (480, 960, 480, 640), "<u2")
+    bands[4:] = 3680, 640, 640, 640
+    tags = {256: 8, 257: 8, 258: 16, 259: 1, 262: 2, 273: 8, 277: 4, 279: bands.nbytes, 338: 0}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    write("a.tif", b"II*\0" + struct.pack("<I", 8 + bands.nbytes) + bands.tobytes() + directory)
+    assert read_image("a.tif").pixels[::4, 0].tolist() == [[0, 38, 0], [255, 13, 13]]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("exif", [b"not a TIFF header", b"II*\0", b"II*\0\xff\xff\xff\x7f"])
+def test_malformed_exif_does_not_cost_the_photo(photo, exif):
+    Image.fromarray(photo).save("a.jpg", exif=b"Exif\0\0" + exif, dpi=(72, 72), quality=98)
+    assert read_header("a.jpg") == (96, 64, 1)
+    with Image.open("a.jpg") as opened:
+        for source in ("a.jpg", opened):
+            assert difference(Still(source).picture().pixels, photo) < 3
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("kind", "count"), [(5, 0), (2, 1), (7, 1)])
+def test_a_malformed_resolution_does_not_cost_the_orientation(photo, kind, count):
+    entries = struct.pack("<HHIIHHII", 0x0112, 3, 1, 6, 0x011A, kind, count, 0)
+    entries += struct.pack("<HHII", 0x0128, 3, 1, 2)
+    Image.fromarray(photo).save("a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\3\0" + entries + bytes(4))
+    assert read_header("a.jpg") == (64, 96, 6)
+
+
+def test_a_damaged_avif_is_named(photo, tmp_path):
+    Image.fromarray(photo).save("a.avif", speed=10)
+    content = (tmp_path / "a.avif").read_bytes()
+    start = content.index(b"mdat") + 4
+    write("a.avif", content[:start].ljust(len(content), b"\xff"))
+    for read in (read_image, read_header):
+        with pytest.raises(InputError, match=r"a\.avif: cannot be read"):
+            read("a.avif")
 
 
 def test_transparency_lies_on_white():

@@ -9,10 +9,14 @@ from PIL import Image
 
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.images import Picture, read_image
-from yolo_ghost.media.pixels import from_array, from_pillow
+from yolo_ghost.media.pixels import DAMAGE_ERRORS, from_array, from_pillow
 
 
 class Frame(Protocol):
+    @property
+    def held_bytes(self) -> int:
+        """About the memory that it and its drawing take while they wait their turn."""
+
     def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> Picture:
         """At full size, or at any size that still fits in (or `fill`s) the one needed."""
 
@@ -23,13 +27,20 @@ class Still:
 
     image: Any
 
+    @property
+    def held_bytes(self) -> int:
+        """A file's pixels do not wait: only its drawing does, encoded as the file is."""
+        if isinstance(self.image, str | os.PathLike):
+            return os.path.getsize(self.image) if os.path.isfile(self.image) else 0
+        return getattr(self.image, "nbytes", 0)
+
     def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> Picture:
         if isinstance(self.image, np.ndarray):
             return Picture.of(from_array(self.image))
         if isinstance(self.image, Image.Image):
             try:
                 return Picture.of(from_pillow(self.image))
-            except OSError as error:
+            except DAMAGE_ERRORS as error:
                 raise InputError(f"the PIL image cannot be read: {error}") from None
         if not isinstance(self.image, str | os.PathLike):
             raise InputError(

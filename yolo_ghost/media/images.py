@@ -2,7 +2,7 @@
 
 import io
 import os
-import struct
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +16,7 @@ from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 from yolo_ghost import limits
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.pixels import (
+    DAMAGE_ERRORS,
     Pixels,
     from_array,
     from_pillow,
@@ -25,10 +26,13 @@ from yolo_ghost.media.pixels import (
 )
 from yolo_ghost.storage import PathLike
 
-IMAGE_SUFFIXES = frozenset(
+# These cannot be read. They count as images so that each is named, and none is passed over.
+_UNREAD_SUFFIXES = frozenset({".heic", ".heif", ".hif", ".jxl"})
+IMAGE_SUFFIXES = _UNREAD_SUFFIXES.union(
     {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm"}
 )
 _FORMATS = ("PNG", "WEBP", "BMP", "TIFF", "AVIF", "PPM", "GIF")
+_UNREAD_START = re.compile(rb"(?P<HEIC>....ftyphe[iv])|(?P<JXL>\xff\n|....JXL )", re.DOTALL)
 _JPEG_START = b"\xff\xd8\xff"
 _WHOLE_FILE_ENDS = (b"\xff\xd9", b"IEND\xaeB`\x82")
 _REDUCED = {
@@ -45,6 +49,8 @@ class Picture(NamedTuple):
     pixels: Pixels
     width: int
     height: int
+    # The width over the height of one of the original's pixels.
+    pixel_aspect: float = 1
 
     @classmethod
     def of(cls, pixels: Pixels) -> "Picture":
@@ -69,6 +75,12 @@ def walk(folder: Path) -> Iterator[Path]:
         above = {path.resolve() for path in (here, *here.parents)} if folders else ()
         folders[:] = sorted(name for name in visible if (here / name).resolve() not in above)
         yield from (here / name for name in sorted(files) if not name.startswith("."))
+
+
+class _Jpeg(JpegImagePlugin.JpegImageFile):
+    def getexif(self) -> Image.Exif:
+        """Pillow looks for a resolution here on opening, and refuses the photo over a bad one."""
+        return Image.Exif()
 
 
 class _PillowLimit:
@@ -98,15 +110,14 @@ _our_limit = _PillowLimit()
 def _opened(path: PathLike) -> Iterator[tuple[Image.Image, IO[bytes]]]:
     try:
         with _our_limit, open(path, "rb") as file:
-            first = file.read(3)
+            first = file.read(12)
             if not first:
                 raise InputError(f"{path}: the file is empty")
+            if unread := _UNREAD_START.match(first):
+                raise InputError(f"{path}: {unread.lastgroup} cannot be read; convert it to JPEG")
             file.seek(0)
-            # Opened directly, a phone's JPEG with further pictures in it stays a JPEG.
             image = (
-                JpegImagePlugin.JpegImageFile(file)
-                if first == _JPEG_START
-                else Image.open(file, formats=_FORMATS)
+                _Jpeg(file) if first.startswith(_JPEG_START) else Image.open(file, formats=_FORMATS)
             )
             refuse_huge(*image.size, path)
             yield image, file
@@ -114,16 +125,17 @@ def _opened(path: PathLike) -> Iterator[tuple[Image.Image, IO[bytes]]]:
         raise InputError(f"{path}: not an image in a format that can be read") from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise InputError(f"{path}: is above the limit of {limits.IMAGE_PIXELS:,} pixels") from None
-    except (
-        OSError,
-        SyntaxError,
-        ValueError,
-        EOFError,
-        struct.error,
-        cv2.error,
-    ) as error:
+    except (*DAMAGE_ERRORS, cv2.error) as error:
         cause = getattr(error, "strerror", None) or f"cannot be read as an image: {error}"
         raise InputError(f"{path}: {cause}") from None
+
+
+def is_image_file(path: PathLike) -> bool:
+    try:
+        with _opened(path):
+            return True
+    except InputError:
+        return False
 
 
 def _upright_size(image: Image.Image, turn: int) -> tuple[int, int]:
@@ -141,7 +153,7 @@ def read_header(path: PathLike) -> tuple[int, int, int]:
         file.seek(-8, io.SEEK_END)
         if file.read().endswith(_WHOLE_FILE_ENDS):
             return *_upright_size(image, turn), turn
-    return *read_image(path, (1, 1))[1:], turn
+    return *read_image(path, (1, 1))[1:3], turn
 
 
 def read_image(
@@ -163,7 +175,8 @@ def read_image(
         ):
             # Pillow would keep only the high byte of 16-bit colour.
             deep = _decode(file, cv2.IMREAD_UNCHANGED)
-            pixels = from_array(deep[..., [2, 1, 0, 3][: deep.shape[2]]])
+            # The mode tells alpha from a further band, such as infrared.
+            pixels = from_array(deep[..., [2, 1, 0, 3][: min(len(image.mode), deep.shape[2])]])
             return Picture.of(upright(pixels, turn if image.format == "PNG" else 1))
         return Picture.of(from_pillow(image))
 

@@ -1,5 +1,6 @@
 """The one rule that turns any picture in memory into upright RGB uint8."""
 
+import struct
 from typing import Any
 
 import cv2
@@ -12,6 +13,11 @@ from yolo_ghost.errors import InputError
 
 Pixels = NDArray[np.uint8]
 ORIENTATION_TAG = 0x0112
+# What Pillow raises on a damaged file. RuntimeError comes from its AVIF decoder.
+DAMAGE_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, RuntimeError, struct.error)
+# Cubic and Lanczos resampling take floats of 0 to 1 beyond that range, but never by this much.
+OVERSHOOT = 0.5
+PIXELS_PER_OUTLIER = 10_000
 
 
 def refuse_huge(width: int, height: int, source: object) -> None:
@@ -34,16 +40,27 @@ def from_array(array: NDArray[Any]) -> Pixels:
     pixels: Any = _eight_bit(array[..., :colours])
     # An alpha of zero throughout is a channel that nobody filled in.
     if array.shape[2] > colours and (alpha := array[..., colours:]).any():
-        opaque = (
-            65535
-            if array.dtype == np.uint16
-            else 1
-            if array.dtype.kind in "bf" and alpha.max() <= 1
-            else 255
-        )
+        fractional = array.dtype.kind in "bf" and alpha.max() <= 1 + OVERSHOOT
+        opaque = 65535 if array.dtype == np.uint16 else 1 if fractional else 255
         cover = np.clip(alpha.astype(np.float32) / opaque, 0, 1)
         pixels = (pixels * cover + 255 * (1 - cover) + 0.5).astype(np.uint8)
     return np.ascontiguousarray(pixels if colours == 3 else pixels.repeat(3, 2))
+
+
+def _value_range(values: NDArray[np.float32]) -> tuple[float, float]:
+    """The least and greatest value, but for a few hot or dead pixels far from all the others."""
+    whole = low, high = float(values.min()), float(values.max())
+    few = values.shape[2] * (1 + values[..., 0].size // PIXELS_PER_OUTLIER)
+    while low < high:
+        upper = values > (low + high) / 2
+        count = np.count_nonzero(upper)
+        if 0 < count <= few:
+            high = float(values.max(where=~upper, initial=low))
+        elif values.size - count <= few:
+            low = float(values.min(where=upper, initial=high))
+        else:
+            return low, high
+    return whole
 
 
 def _eight_bit(values: NDArray[Any]) -> Pixels:
@@ -52,14 +69,12 @@ def _eight_bit(values: NDArray[Any]) -> Pixels:
     sixteen_bit = values.dtype.itemsize == 2 and values.dtype.kind in "ui"
     fractional = values.dtype.kind in "bf"
     values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    if sixteen_bit or low < 0 or high > 255:
-        values = (
-            (values - low) * (255 / (high - low)) if high > low else np.clip(values / 257, 0, 255)
-        )
-    elif fractional and high <= 1:
+    low, high = _value_range(values)
+    if fractional and high <= 1 + OVERSHOOT and low >= -OVERSHOOT * high:
         values *= 255
-    return (values + 0.5).astype(np.uint8)
+    elif sixteen_bit or low < 0 or round(high) > 255:
+        values = (values - low) * (255 / (high - low)) if high > low else values / 257
+    return (values.clip(0, 255) + 0.5).astype(np.uint8)
 
 
 def from_pillow(image: Image.Image) -> Pixels:
@@ -76,7 +91,10 @@ def orientation(image: Image.Image) -> int:
     if not image.info.keys() & {"exif", "xmp"} or image.format == "TIFF":
         return 1
     # PNG's own method would decode the pixels, to look for EXIF after them.
-    value = Image.Image.getexif(image).get(ORIENTATION_TAG)
+    try:
+        value = Image.Image.getexif(image).get(ORIENTATION_TAG)
+    except DAMAGE_ERRORS:
+        return 1
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
