@@ -9,12 +9,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from yolo_ghost.detector import Detector, Outcome, video_frames
+from yolo_ghost.detector import Detector, Outcome
 from yolo_ghost.drawing import draw_detections
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.frames import Frame, Still
 from yolo_ghost.media.images import encode_image
 from yolo_ghost.media.pixels import Pixels
+from yolo_ghost.media.signature import SIGNATURE, sign
 from yolo_ghost.media.sources import Source, public_name
 from yolo_ghost.postprocess import Selection
 from yolo_ghost.progress import counted
@@ -86,11 +87,13 @@ class Prediction:
             done = self._finish(frame, outcome)
             if self.out is None or isinstance(done, InputError) or done.drawn is None:
                 return done, b""
-            encoded = encode_image(done.drawn, _drawing_name(frame.image).suffix)
+            encoded = encode_image(done.drawn, _drawing_name(frame.image).suffix) + SIGNATURE
             return done if self.show else done._replace(drawn=None), encoded
 
         frames = (Still(source.location) for source in sources)
-        results = self.detector.detect_frames(frames, self.selection, finish, len(sources) > 2)
+        # A viewer waits for a key, while whole drawings would pile up behind it.
+        side_by_side = len(sources) > 2 and not self.show
+        results = self.detector.detect_frames(frames, self.selection, finish, side_by_side)
         for source, (done, encoded) in zip(
             sources, counted(results, "images", len(sources)), strict=True
         ):
@@ -106,26 +109,28 @@ class Prediction:
     def _video(self, source: Source) -> None:
         from yolo_ghost.media.writer import VideoWriter
 
-        is_file = source.kind == "video"
         with ExitStack() as stack:
             writer = None
-            if self.out:
-                path = unused((self.out / source.output).with_suffix(".mp4"))
-                writer = stack.enter_context(
-                    VideoWriter(path, source.location if is_file else None)
-                )
-            frames = stack.enter_context(closing(self._readable(source)))
-            results = self.detector.detect_frames(frames, self.selection, self._finish, is_file)
+            results = stack.enter_context(closing(self._readable(source)))
             for done in counted(results, public_name(source.location)):
-                if isinstance(done, InputError):
-                    raise done
+                frame = done.frame
+                if self.out and writer is None:
+                    path = unused((self.out / source.output).with_suffix(".mp4"))
+                    stack.callback(sign, path)
+                    writer = stack.enter_context(VideoWriter(path, frame.sound))
                 if writer and done.drawn is not None:
-                    writer.write(done.drawn, done.frame)
-                self._record(source, done.frame.index, done)
+                    writer.write(done.drawn, frame.time, frame.duration, frame.pixel_aspect)
+                self._record(source, frame.index, done)
 
-    def _readable(self, source: Source) -> Generator[Any, None, None]:
+    def _readable(self, source: Source) -> Generator[_Done, None, None]:
         try:
-            yield from video_frames(source)
+            with closing(
+                self.detector.detect_video(source, self.selection, self._finish)
+            ) as results:
+                for done in results:
+                    if isinstance(done, InputError):
+                        raise done
+                    yield done
         except InputError as error:
             self.fail(error)
 

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import cv2
@@ -70,11 +71,25 @@ def write_shapes(folder: Path, train: int, val: int, width: int = 160, height: i
     return folder
 
 
+def write_clip(path: Path, frames: int = 50, width: int = 320, height: int = 256) -> Path:
+    """Shapes that slide across the picture, at 25 frames a second."""
+    from yolo_ghost.media.writer import VideoWriter
+
+    random, duration = np.random.default_rng(1), Fraction(1, 25)
+    scene = np.hstack([draw_shapes(random, width, height)[0] for _ in range(2)])
+    with VideoWriter(path) as writer:
+        for index in range(frames):
+            left = index * width // frames
+            writer.write(scene[:, left : left + width].copy(), index * duration, duration)
+    return path
+
+
 if __name__ == "__main__":
     from matplotlib import cbook
 
     demo = Path(sys.argv[1])
     write_shapes(demo / "shapes", train=128, val=32)
+    write_clip(demo / "clip.mp4")
     shutil.copyfile(
         str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)), demo / "photo.jpg"
     )

@@ -1,5 +1,3 @@
-import socket
-import threading
 import time
 from fractions import Fraction
 from pathlib import Path
@@ -107,30 +105,6 @@ def test_a_broken_video_is_named_and_the_others_are_done(cli, trained, frames):
     assert (
         run.status == 1 and "bad.mp4: cannot be read" in run.err and len(json_lines(run.out)) == 30
     )
-
-
-def test_a_live_stream_gives_its_newest_frame(frames):
-    """The server sends all its frames while the reader is busy with the first."""
-    content = write_video("a.h264", frames * 10).read_bytes()
-    busy, sent = threading.Event(), threading.Event()
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        server.settimeout(30)
-
-        def serve():
-            with server.accept()[0] as connection:
-                connection.sendall(content[: len(content) * 2 // 3])
-                busy.wait(30)
-                connection.sendall(content[len(content) * 2 // 3 :])
-            sent.set()
-
-        threading.Thread(target=serve, daemon=True).start()
-        seen = []
-        for frame in video_frames(expand(f"tcp://127.0.0.1:{server.getsockname()[1]}")[0]):
-            seen.append(frame.index)
-            busy.set()
-            sent.wait(30)
-            time.sleep(0.5)
-    assert seen[-1] == 299 and seen == sorted(seen) and len(seen) < 10
 
 
 def test_a_camera_is_recorded_until_it_stops(cli, trained, frames, monkeypatch):

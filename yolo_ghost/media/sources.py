@@ -1,60 +1,76 @@
 """What a source on the command line stands for: images, videos, a camera or a stream."""
 
 import glob
+import logging
 import os
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from yolo_ghost.errors import InputError
-from yolo_ghost.media.images import is_image_name, walk
+from yolo_ghost.media.images import is_image_file, is_image_name, walk
+from yolo_ghost.media.signature import is_signed
 from yolo_ghost.storage import PathLike
 
-VIDEO_SUFFIXES = frozenset(
-    {
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".avi",
-        ".mkv",
-        ".webm",
-        ".mpg",
-        ".mpeg",
-        ".ts",
-        ".mts",
-        ".flv",
-        ".wmv",
-        ".3gp",
-        ".ogv",
-        ".h264",
-        ".gif",
-    }
+log = logging.getLogger(__name__)
+
+_VIDEO_NAME = re.compile(
+    r"\.(mp4|m4v|mov|qt|3gp|3g2|f4v|avi|divx|mkv|webm|mpg|mpeg|m2v|vob|ts|mts|m2ts|m2t|flv|wmv"
+    r"|asf|ogv|mxf|dv|dav|h?26[45]|hevc|ivf|y4m|mjpe?g|gif)$",
+    re.IGNORECASE,
 )
-_URL = re.compile(r"(https?|rtsps?|rtmps?|rtp|udp|tcp|srt)://", re.IGNORECASE)
+PROTOCOLS = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
+_URL = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
 
 
 class Source(NamedTuple):
-    kind: Literal["image", "video", "camera", "stream"]
+    kind: Literal["image", "video", "camera"]
     location: str
     # Where its drawing goes, below the output folder.
     output: str
 
 
+def is_url(location: str) -> bool:
+    return bool(_URL.match(location))
+
+
+def is_http(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
 def public_name(location: str) -> str:
     """A URL without its password and query, which often hold a camera's credentials."""
-    if not _URL.match(location):
+    if not is_url(location):
         return location
     return re.sub(r"(?<=://)[^/]*@", "", location).partition("?")[0]
 
 
-def _is_video_name(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in VIDEO_SUFFIXES
+def _url(name: str) -> Source:
+    protocol, _, rest = name.partition("://")
+    if protocol.lower() not in PROTOCOLS:
+        raise InputError(
+            f"{public_name(name)}: {protocol} is not supported; use {', '.join(PROTOCOLS)}"
+        )
+    return Source("video", f"{protocol.lower()}://{rest}", "stream.mp4")
 
 
 def _file(path: Path, root: Path) -> Source:
-    return Source(
-        "video" if _is_video_name(path.name) else "image", str(path), os.path.relpath(path, root)
+    """Where the suffix is unknown, the bytes decide."""
+    is_image = is_image_name(path.name) or (
+        not _VIDEO_NAME.search(path.name) and is_image_file(path)
     )
+    output = os.path.relpath(path, root)
+    # A pattern such as `*/../*.jpg` must not lead out of the output folder.
+    output = path.name if output.startswith("..") else output
+    return Source("image" if is_image else "video", str(path), output)
+
+
+def _without_drawings(name: str, files: list[Path]) -> list[Path]:
+    """Drawings are read only where there is nothing else, since then they are what was meant."""
+    originals = [file for file in files if not is_signed(file)] or files
+    if left_out := len(files) - len(originals):
+        log.info("%s: %d earlier drawings are left out", name, left_out)
+    return originals
 
 
 def expand(source: PathLike | int) -> list[Source]:
@@ -62,30 +78,19 @@ def expand(source: PathLike | int) -> list[Source]:
     path = Path(name)
     if isinstance(source, int) or (name.isdecimal() and not os.path.exists(name)):
         return [Source("camera", name, f"camera-{name}.mp4")]
-    if _URL.match(name):
-        return [Source("stream", name, "stream.mp4")]
+    if is_url(name):
+        return [_url(name)]
     if os.path.isfile(name):
         return [_file(path, path.parent)]
     if os.path.isdir(name):
         root, files = path, list(walk(path))
     elif glob.has_magic(name):
         root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
-        files = [
-            Path(match)
-            for match in sorted(glob.glob(name, recursive=True))
-            if os.path.isfile(match)
-        ]
+        matches = sorted(glob.glob(name, recursive=True))
+        files = [Path(match) for match in matches if os.path.isfile(match)]
     else:
         raise InputError(f"{name}: no such file or folder")
-    found = [
-        _file(file, root) for file in files if is_image_name(file.name) or _is_video_name(file.name)
-    ]
-    if not found:
+    files = [file for file in files if is_image_name(file.name) or _VIDEO_NAME.search(file.name)]
+    if not files:
         raise InputError(f"{name}: has no images or videos")
-    # A pattern such as `*/../*.jpg` must not lead out of the output folder.
-    return [
-        item._replace(output=os.path.basename(item.output))
-        if item.output.startswith("..")
-        else item
-        for item in found
-    ]
+    return [_file(file, root) for file in _without_drawings(name, files)]

@@ -1,33 +1,19 @@
-"""Reading the frames of a video file or a stream."""
+"""The frames of a video file or a URL, with their times and shapes."""
 
-import threading
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
-from yolo_ghost.errors import InputError
+from yolo_ghost.media.colour import UNSPECIFIED, take_tags, to_rgb
+from yolo_ghost.media.decoding import decoded_frames, fraction, frame_duration, is_live, open_video
 from yolo_ghost.media.images import Picture
-from yolo_ghost.media.pixels import refuse_huge
-from yolo_ghost.media.sources import public_name
+from yolo_ghost.media.sources import is_http, is_url, public_name
 
-STREAM_TIMEOUT = 15.0
-FALLBACK_RATE = Fraction(25)
-_per_thread = threading.local()
-# Before 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
-_ANY_TAGS: dict[str, Any] = (
-    {"metadata_errors": "ignore"} if hasattr(av.container.Container, "metadata_errors") else {}
-)
-
-
-def fraction(ratio: Any) -> Fraction:
-    """PyAV gives a Fraction or None, and from 19 a type of its own. What is unknown is 0."""
-    return Fraction(ratio.numerator, ratio.denominator) if ratio else Fraction(0)
+SQUARE = Fraction(1)
 
 
 @dataclass(frozen=True)
@@ -37,77 +23,62 @@ class VideoFrame:
     # In seconds, from the start of the file.
     time: Fraction
     duration: Fraction
+    live: bool
+    # An upright pixel's width over its height.
+    pixel_aspect: Fraction = SQUARE
+    matrix: int = UNSPECIFIED
+    transfer: int = UNSPECIFIED
+    # Where the video's sound can be read from, if it has any.
+    sound: str | None = None
+
+    @property
+    def held_bytes(self) -> int:
+        """The decoded frame, and its drawing."""
+        frame = self.decoded
+        return sum(plane.buffer_size for plane in frame.planes) + 3 * frame.width * frame.height
 
     def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> Picture:
         frame = self.decoded
-        turns = round(frame.rotation / 90) % 4
-        size = width, height = (
-            (frame.height, frame.width) if turns % 2 else (frame.width, frame.height)
-        )
-        if (
-            needed
-            and (scale := (max if fill else min)(needed[0] / width, needed[1] / height)) <= 0.5
-        ):
-            size = max(1, round(width * scale)), max(1, round(height * scale))
-        if not hasattr(_per_thread, "reformatters"):
-            _per_thread.reformatters = VideoReformatter(), VideoReformatter()
-        # Scaling while converting the colours saves a full-size RGB frame.
-        reformatter = _per_thread.reformatters[needed is None]
-        converted = reformatter.reformat(
-            frame, *(size[::-1] if turns % 2 else size), "rgb24", interpolation="AREA", threads=1
-        )
-        return Picture(np.ascontiguousarray(np.rot90(converted.to_ndarray(), turns)), width, height)
+        turns = _quarter_turns(frame)
+        order = -1 if turns % 2 else 1
+        size = width, height = (frame.width, frame.height)[::order]
+        aspect = float(self.pixel_aspect)
+        if needed:
+            scale = (max if fill else min)(needed[0] / (width * aspect), needed[1] / height)
+            if scale <= 0.5:
+                size = max(1, round(width * aspect * scale)), max(1, round(height * scale))
+        pixels = to_rgb(frame, self.matrix, self.transfer, *size[::order])
+        return Picture(np.ascontiguousarray(np.rot90(pixels, turns)), width, height, aspect)
 
 
-@contextmanager
-def open_video(source: str, live: bool = False) -> Iterator[Any]:
-    """A file is only ever a file: its name is no protocol, and it cannot point at the network."""
-    try:
-        target, options = (
-            (source, {}) if live else (f"file:{source}", {"protocol_whitelist": "file"})
-        )
-        with av.open(
-            target,
-            options=options,
-            timeout=STREAM_TIMEOUT if live else None,
-            **_ANY_TAGS,
-        ) as container:
-            if not container.streams.video:
-                raise InputError(f"{public_name(source)}: has no video")
-            yield container
-    except av.FFmpegError as error:
-        raise InputError(
-            f"{public_name(source)}: cannot be read as video: {error.strerror}"
-        ) from None
+Frames = Generator[VideoFrame, None, None]
 
 
-def read_frames(source: str, live: bool = False) -> Generator[VideoFrame, None, None]:
-    with open_video(source, live) as container:
-        stream = container.streams.video[0]
-        decoder, tick = stream.codec_context, fraction(stream.time_base)
-        refuse_huge(decoder.width, decoder.height, source)
-        # Decoding several frames at once would hold a live stream back by as many.
-        decoder.thread_type = "SLICE" if live else "AUTO"
-        usual = 1 / fraction(stream.average_rate or stream.guessed_rate or FALLBACK_RATE)
+def _quarter_turns(frame: Any) -> int:
+    return round(frame.rotation / 90) % 4
+
+
+def read_frames(location: str) -> Frames:
+    name = public_name(location)
+    with open_video(location) as container:
+        stream, live = container.streams.video[0], is_live(location, container)
+        tick, usual = fraction(stream.time_base), frame_duration(stream)
         origin = Fraction(container.start_time or 0, av.time_base)
+        reopens = not live and (is_http(location) or not is_url(location))
+        sound = location if reopens and container.streams.audio else None
+        # The container's aspect overrules the codec's, which may change along a broadcast.
+        decoder, declared = stream.codec_context, fraction(stream.sample_aspect_ratio)
+        overruling = declared if declared != fraction(decoder.sample_aspect_ratio) else None
         previous = None
-        for index, frame in enumerate(container.decode(stream)):
+        for index, frame in enumerate(decoded_frames(location, container)):
             time = None if frame.pts is None else frame.pts * tick - origin
             if time is None or (previous and time <= previous.time):
                 time = previous.time + previous.duration if previous else Fraction(0)
+            duration = frame.duration * tick if frame.duration else usual
+            aspect = overruling or fraction(decoder.sample_aspect_ratio) or SQUARE
+            aspect = 1 / aspect if _quarter_turns(frame) % 2 else aspect
+            matrix, transfer = take_tags(frame, name)
             previous = VideoFrame(
-                frame, index, time, frame.duration * tick if frame.duration else usual
+                frame, index, time, duration, live, aspect, matrix, transfer, sound
             )
             yield previous
-        if previous is None:
-            raise InputError(f"{public_name(source)}: has no frames")
-        promised = stream.duration and stream.duration * tick
-        if (
-            not live
-            and promised
-            and previous.time + previous.duration < promised - max(1, 2 * usual)
-        ):
-            raise InputError(
-                f"{source}: is truncated: it ends after {float(previous.time):.1f} of "
-                f"{float(promised):.1f} seconds"
-            )

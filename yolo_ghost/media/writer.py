@@ -1,40 +1,44 @@
 """Writing H.264 in MP4 with the source's timing and sound, as browsers play it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from fractions import Fraction
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
+from PIL import Image, ImageOps
 
+from yolo_ghost.errors import InputError
+from yolo_ghost.media.decoding import fraction, open_video
 from yolo_ghost.media.pixels import Pixels
-from yolo_ghost.media.video import VideoFrame, fraction, open_video
+from yolo_ghost.media.sound import sound_packets
+from yolo_ghost.media.video import SQUARE
+from yolo_ghost.signals import deferred_stop
 from yolo_ghost.storage import writing
 
 log = logging.getLogger(__name__)
 
 TIME_BASE = Fraction(1, 90_000)
 BT709 = 1
-BROWSER_SOUND = ("aac", "mp3", "mp3float")
 
 
-def _decoded(packet: Any) -> list[Any]:
-    """A cut recording starts or ends within a packet of sound, which is then silence."""
-    try:
-        return packet.decode()
-    except av.InvalidDataError:
-        return []
+def _fitted(pixels: Pixels, widening: Fraction, width: int, height: int) -> Pixels:
+    """As large as fits in that size, on black."""
+    shown_width, shown_height = pixels.shape[1] * widening, pixels.shape[0]
+    scale = min(width / shown_width, Fraction(height, shown_height))
+    inner = max(1, round(shown_width * scale)), max(1, round(shown_height * scale))
+    resized = Image.fromarray(pixels).resize(inner, Image.Resampling.BILINEAR)
+    return np.array(ImageOps.pad(resized, (width, height)))
 
 
 class VideoWriter:
-    """Closing it, also after an interrupt, leaves a playable file of the frames so far."""
+    """The first frame sets the size. Closing it, even on an interrupt, leaves a playable file."""
 
-    def __init__(self, path: Path, sound_from: str | None) -> None:
+    def __init__(self, path: Path, sound_from: str | None = None) -> None:
         self.path = path
         self._sound_from = sound_from
         self._stack = ExitStack()
@@ -45,50 +49,32 @@ class VideoWriter:
         self._last_pts = -1
         self._reformatter = VideoReformatter()
 
-    def _open(self, width: int, height: int, first: VideoFrame) -> None:
+    def _open(self, width: int, height: int, duration: Fraction, pixel_aspect: Fraction) -> None:
+        self._shape = width, height, pixel_aspect
         self._output = self._stack.enter_context(
             av.open(f"file:{self.path}", "w", "mp4", {"movflags": "+faststart"})
         )
-        rate = (1 / first.duration).limit_denominator(1001)
-        video = self._video = self._output.add_stream(
+        rate = (1 / duration).limit_denominator(1001)
+        video = self._output.add_stream(
             "libx264", rate, {"preset": "superfast", "crf": "21", "bf": "0"}
         )
         encoder = video.codec_context
         encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
         video.time_base = encoder.time_base = TIME_BASE
-        encoder.colorspace = BT709
+        encoder.colorspace, encoder.sample_aspect_ratio = BT709, pixel_aspect
         encoder.thread_type = "FRAME"
+        self._video = video
         if self._sound_from:
-            source = self._stack.enter_context(open_video(self._sound_from))
-            if shape := fraction(source.streams.video[0].sample_aspect_ratio):
-                encoder.sample_aspect_ratio = 1 / shape if first.decoded.rotation % 180 else shape
-            if source.streams.audio and source.streams.audio[0].codec_context:
-                self._sound = self._sound_packets(source)
-                self._next_sound = next(self._sound, None)
+            self._sound = self._read_sound(self._sound_from)
+            self._stack.callback(self._sound.close)
+            self._next_sound = next(self._sound, None)
 
-    def _sound_packets(self, source: Any) -> Iterator[Any]:
-        original = source.streams.audio[0]
-        if original.codec_context.name in BROWSER_SOUND and "mp4" in source.format.name:
-            stream, packets = (
-                self._output.add_stream_from_template(original),
-                source.demux(original),
-            )
-        else:
-            stream = self._output.add_stream(
-                "aac", 48_000, layout="mono" if original.codec_context.channels == 1 else "stereo"
-            )
-            frames = chain.from_iterable(map(_decoded, source.demux(original)))
-            packets = (packet for frame in chain(frames, [None]) for packet in stream.encode(frame))
-        origin = Fraction(source.start_time or 0, av.time_base)
-        for packet in packets:
-            if packet.dts is not None:
-                shift = round(origin / fraction(packet.time_base))
-                packet.pts, packet.dts, packet.stream = (
-                    packet.pts - shift,
-                    packet.dts - shift,
-                    stream,
-                )
-                yield packet
+    def _read_sound(self, location: str) -> Generator[Any, None, None]:
+        try:
+            with open_video(location) as source:
+                yield from sound_packets(source, self._output)
+        except InputError as error:
+            log.warning("%s: the sound stops early: %s", self.path, error)
 
     def _mux_sound(self, until: Fraction | None) -> None:
         while (packet := self._next_sound) is not None and (
@@ -108,7 +94,9 @@ class VideoWriter:
             packet.duration = self._durations.pop(packet.pts, 0)
             self._output.mux(packet)
 
-    def write(self, pixels: Pixels, source: VideoFrame) -> None:
+    def write(
+        self, pixels: Pixels, time: Fraction, duration: Fraction, pixel_aspect: Fraction = SQUARE
+    ) -> None:
         # 4:2:0 colour needs even sides.
         if pixels.shape[0] % 2 or pixels.shape[1] % 2:
             pixels = np.pad(
@@ -116,27 +104,24 @@ class VideoWriter:
             )
         with writing(self.path):
             if self._video is None:
-                self._open(pixels.shape[1], pixels.shape[0], source)
+                self._open(pixels.shape[1], pixels.shape[0], duration, pixel_aspect)
+            if (pixels.shape[1], pixels.shape[0], pixel_aspect) != self._shape:
+                pixels = _fitted(pixels, pixel_aspect / self._shape[2], *self._shape[:2])
             rgb = av.VideoFrame.from_numpy_buffer(pixels, "rgb24")
             frame = self._reformatter.reformat(
-                rgb,
-                self._video.codec_context.width,
-                self._video.codec_context.height,
-                "yuv420p",
-                dst_colorspace=BT709,
-                dst_color_range=ColorRange.MPEG,
+                rgb, format="yuv420p", dst_colorspace=BT709, dst_color_range=ColorRange.MPEG
             )
-            frame.pts = self._last_pts = max(round(source.time / TIME_BASE), self._last_pts + 1)
+            frame.pts = self._last_pts = max(round(time / TIME_BASE), self._last_pts + 1)
             frame.time_base = TIME_BASE
-            self._durations[frame.pts] = round(source.duration / TIME_BASE)
+            self._durations[frame.pts] = round(duration / TIME_BASE)
             self._encode(frame)
-            self._mux_sound(source.time + source.duration)
+            self._mux_sound(time + duration)
 
     def __enter__(self) -> "VideoWriter":
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        with writing(self.path), self._stack:
+        with deferred_stop(), writing(self.path), self._stack:
             if self._video is not None:
                 self._encode(None)
                 if failure is None:
