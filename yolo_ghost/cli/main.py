@@ -6,8 +6,10 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
+from typing import Any, TextIO
 
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -27,6 +29,36 @@ COMMANDS = {
     "bench": "time a model on each runtime",
 }
 UNUSABLE, INTERRUPTED = 2, 130
+
+
+class _StandardOutput:
+    """Tells a failure to write to it, as on a full disk, from any other OSError."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            # Python would try to write the rest when it exits, and complain again.
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+            if isinstance(error, BrokenPipeError):
+                raise
+            raise InputError(f"standard output: cannot be written: {error.strerror}") from None
+
+    def write(self, text: str) -> int:
+        with self._writing():
+            return self._stream.write(text)
+
+    def flush(self) -> None:
+        with self._writing():
+            self._stream.flush()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -53,16 +85,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    output: Any = sys.stdout and _StandardOutput(sys.stdout)
     try:
-        with stop_on_signals(), logging_redirect_tqdm([log]):
-            return options.run(options) or 0
+        with stop_on_signals(), redirect_stdout(output), logging_redirect_tqdm([log]):
+            status = options.run(options) or 0
+            print(end="", flush=True)
+            return status
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return UNUSABLE
     except KeyboardInterrupt:
-        print("stopped", file=sys.stderr)
+        # After SIGHUP the terminal is gone.
+        with suppress(OSError):
+            print("stopped", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:
-        # The reader has gone, as after `| head`; Python would complain again when it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader has gone, as after `| head`.
         return 0

@@ -1,10 +1,11 @@
+import glob
 import logging
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import cv2
@@ -13,7 +14,8 @@ from yolo_ghost.cli import shared
 from yolo_ghost.detector import Detector
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.pixels import Pixels
-from yolo_ghost.media.sources import Source, expand
+from yolo_ghost.media.sources import Source, expand, is_url
+from yolo_ghost.names import match_names
 from yolo_ghost.prediction import Prediction
 from yolo_ghost.storage import json_output, unused
 
@@ -27,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "sources",
         metavar="SOURCE",
-        nargs="+",
+        nargs="*",
         help="an image, folder, glob, video, camera index or stream URL",
     )
     shared.add(parser, "model")
@@ -66,6 +68,18 @@ def _viewer() -> Callable[[Pixels, bool], bool]:
     return show
 
 
+def _split_only(words: list[str], names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """`--only` takes every word that follows it. These are its classes, and the sources."""
+
+    def is_source(word: str) -> bool:
+        path_like = os.path.exists(word) or Path(word).suffix or glob.has_magic(word)
+        source_like = path_like or is_url(word) or word.isdecimal()
+        return bool(source_like) and match_names([word], names)[0] < 0
+
+    classes = [words[0], *(word for word in words[1:] if not is_source(word))]
+    return classes, [word for word in words if word not in classes]
+
+
 def run(options: Namespace) -> int:
     # A headless Linux aborts inside Qt instead of raising.
     if (
@@ -74,9 +88,13 @@ def run(options: Namespace) -> int:
         and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
     ):
         raise InputError("--show needs a screen, and the opencv-python build")
+    load = cache(lambda: Detector(options.model, options.runtime, options.device, options.size))
+    only, further = _split_only(options.only, load().names) if options.only else (None, [])
+    if not options.sources and not further:
+        raise InputError("name a SOURCE: an image, folder, glob, video, camera index or URL")
     sources: list[Source] = []
     missing = []
-    for source in options.sources:
+    for source in [*options.sources, *further]:
         try:
             sources += expand(source)
         except InputError as error:
@@ -84,9 +102,9 @@ def run(options: Namespace) -> int:
     if not sources:
         raise missing[0]
     show = _viewer() if options.show else None
-    detector = Detector(options.model, options.runtime, options.device, options.size)
+    detector = load()
     selection = detector.selection(
-        options.only,
+        only,
         conf=options.conf,
         iou=options.iou,
         nms=options.nms,
