@@ -1,4 +1,3 @@
-import json
 import multiprocessing
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,7 @@ from tests.support import write
 from yolo_ghost import InputError
 from yolo_ghost.runtimes.choice import open_runtime
 from yolo_ghost.runtimes.graph import open_graph
+from yolo_ghost.spec import ModelSpec
 from yolo_ghost.storage import bundled_model
 
 pytestmark = needs_native
@@ -159,13 +159,11 @@ def test_an_edited_graph_is_not_compiled(edit):
     assert compile_graph(model.SerializeToString(), 8, True) == b""
 
 
-def test_a_spec_with_other_classes_than_the_graph_is_refused():
-    model = onnx.load(EXPORT)
-    spec = model.metadata_props[0]
-    spec.value = json.dumps(json.loads(spec.value) | {"names": ["one"], "category_ids": None})
-    onnx.save(model, "renamed.onnx")
+def test_a_spec_with_other_classes_than_the_graph_is_refused(monkeypatch):
+    spec = ModelSpec(names=["one"])
+    monkeypatch.setattr("yolo_ghost.runtimes.native.parse_spec", lambda *_: spec)
     with pytest.raises(InputError, match="do not fit the classes"):
-        open_runtime("renamed.onnx")
+        open_runtime(EXPORT)
 
 
 def test_an_edited_graph_goes_to_the_next_runtime(monkeypatch):
