@@ -56,6 +56,7 @@ class Recipe(Settings):
     teacher: Annotated[str | None, Auto] = None
     teacher_weight: float = Field(default=5.0, gt=0, le=1000)
     start_size: float = Field(default=1.0, ge=0.25, le=1)
+    repeat_threshold: Share = 0.0
     assignment: Literal["dynamic", "static"] = "dynamic"
     augment: Augmentation = Augmentation()
     hardening: Annotated[Share | None, Auto] = None

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from yolo_ghost.cuda import cuda_works
 from yolo_ghost.errors import InputError
 from yolo_ghost.spec import Architecture
 
 
 def choose_device(name: str | None) -> torch.device:
     if name in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if cuda_works() else "cpu")
     assert name is not None
     try:
         device = torch.device(f"cuda:{name}" if name.isdigit() else name)
@@ -39,8 +40,16 @@ def lay_out(network: nn.Module, device: torch.device, kernels: bool) -> None:
         from yolo_ghost.kernels.layers import use_kernels
 
         use_kernels(network)
+    elif device.type == "mps":
+        # There, batch norm's gradient is wrong in channels_last.
+        network.to(device)
     else:
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Only CUDA keeps a source alive until a copy that does not block has read it."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def mixed_precision(device: torch.device) -> torch.dtype | None:

@@ -29,6 +29,9 @@ LAYERS = {
     "depthwise 5": lambda: depthwise(7, 5, activation="relu6"),
     "strided 3": lambda: depthwise(7, 3, 2, None),
     "strided 5": lambda: depthwise(7, 5, 2),
+    "depthwise 1": lambda: depthwise(7, 1),
+    "strided 7": lambda: depthwise(7, 7, 2),
+    "stem": lambda: nn.Sequential(ConvUnit(7, 3), ConvUnit(3, 5, 3, 2)),
     "ghost": lambda: GhostModule(7, 10),
     "linear ghost": lambda: GhostModule(7, 6, cheap_kernel=5, activation=None),
     "uneven ghost": lambda: GhostModule(7, 11, ratio=3, primary_kernel=3),
@@ -45,7 +48,7 @@ def assert_close(ours, theirs, tolerance=2e-4):
 @pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
 @pytest.mark.parametrize("name", LAYERS)
 def test_values_gradients_and_statistics(name, training):
-    for images, height, width in ((3, 13, 13), (2, 7, 10), (5, 2, 3), (9, 1, 1), (2, 41, 54)):
+    for images, height, width in ((3, 13, 13), (16, 7, 10), (11, 2, 3), (9, 1, 1), (2, 41, 54)):
         torch.manual_seed(height)
         fast = LAYERS[name]().train(training)
         for value in fast.state_dict().values():

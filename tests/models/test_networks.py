@@ -134,10 +134,10 @@ def test_every_recipe_trains_on_a_single_small_image(shape):
         parameter.register_post_accumulate_grad_hook(reached.add)
     losses = []
     for _ in range(8):
-        heads = model(pixels)
-        losses.append(criterion(heads, targets))
+        maps = model.neck(model.backbone(model.normalise(pixels))[1:])
+        losses.append(criterion(model.heads, maps, targets))
         optimiser.step(sum(losses[-1]), 1)
-    assert [head.shape for head in heads] == [(1, 18, 4, 8), (1, 18, 2, 4), (1, 18, 1, 2)]
+    assert [head.shape for head in model(pixels)] == [(1, 18, 4, 8), (1, 18, 2, 4), (1, 18, 1, 2)]
     assert not [name for name, parameter in model.named_parameters() if parameter not in reached]
     # The total says less: objectness is to predict the overlap, so its loss first rises with it.
     assert min(loss.box for loss in losses[4:]) < 0.95 * losses[0].box

@@ -3,7 +3,9 @@ import torch
 from torchvision import ops
 
 from tests.support import random_boxes
+from yolo_ghost.kernels.layers import use_kernels
 from yolo_ghost.models.decode import decode
+from yolo_ghost.models.head import Head
 from yolo_ghost.spec import STRIDES, ModelSpec
 from yolo_ghost.training.assign import nearby, simota, uncontested
 from yolo_ghost.training.loss import DetectionLoss, Targets, overlaps
@@ -16,6 +18,35 @@ def blank_heads(dtype=torch.float32):
         torch.zeros(2, 21, 64 // stride, 96 // stride, dtype=dtype, requires_grad=True)
         for stride in STRIDES
     ]
+
+
+def transparent_heads():
+    """Heads whose output is their input, so that a test chooses the logits."""
+    heads = torch.nn.ModuleList(Head(21, 2, stride) for stride in STRIDES).requires_grad_(False)
+    for head in heads:
+        torch.nn.init.dirac_(head.conv.weight)
+        head.conv.bias.zero_()
+    return heads
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_heads_parts_equal_those_of_its_whole_output(kernels):
+    torch.manual_seed(0)
+    head, x = Head(8, 4, 8), torch.randn(3, 8, 5, 6, requires_grad=True)
+    whole = torch.nn.functional.conv2d(x, *head.parameters()).unflatten(1, (3, 9))
+    if kernels:
+        use_kernels(head)
+    images, rows, columns = (torch.randint(side, (20,)) for side in (3, 5, 6))
+    for ours, wanted in (
+        (head.objectness(x), whole[:, :, 4]),
+        (head.at_cells(x, images, rows, columns), whole[images, :, :, rows, columns]),
+    ):
+        torch.testing.assert_close(ours, wanted)
+        inputs, upstream = [x, *head.parameters()], torch.randn(ours.shape)
+        torch.testing.assert_close(
+            torch.autograd.grad(ours, inputs, upstream),
+            torch.autograd.grad(wanted, inputs, upstream, retain_graph=True),
+        )
 
 
 def test_ciou_equals_torchvisions(random):
@@ -68,9 +99,10 @@ def test_minimising_the_loss_makes_decoding_find_the_objects(dynamic, decoding):
         torch.tensor([1, 0]),
     )
     loss, optimiser = DetectionLoss(spec, dynamic), torch.optim.Adam(heads, 0.05)
+    layers = transparent_heads()
     for _ in range(200):
         optimiser.zero_grad()
-        sum(loss(heads, targets)).backward()
+        sum(loss(layers, heads, targets)).backward()
         optimiser.step()
     boxes, objectness, classes = decode(heads, spec)
     for image, (box, label) in enumerate(zip(targets.xyxy, targets.labels, strict=True)):
@@ -84,7 +116,7 @@ def test_a_batch_of_background_only_lowers_objectness(dtype):
     heads = blank_heads(dtype)
     nothing = torch.zeros(0, dtype=torch.long)
     losses = DetectionLoss(ModelSpec(names=["a", "b"]), True)(
-        heads, Targets(nothing, torch.zeros(0, 4), nothing)
+        transparent_heads(), heads, Targets(nothing, torch.zeros(0, 4), nothing)
     )
     sum(losses).backward()
     assert (losses.box, losses.classes) == (0, 0)
@@ -100,7 +132,8 @@ def test_the_loss_never_reads_a_value_back_from_its_device():
         torch.zeros(3, dtype=torch.long), torch.ones(3, 4), torch.zeros(3, dtype=torch.long)
     )
     loss = DetectionLoss(ModelSpec(names=["a", "b"]), True).to("meta")
-    sum(loss(heads, Targets(*(column.to("meta") for column in targets)))).backward()
+    targets = Targets(*(column.to("meta") for column in targets))
+    sum(loss(transparent_heads().to("meta"), heads, targets)).backward()
     assert heads[0].grad.shape == heads[0].shape
 
 

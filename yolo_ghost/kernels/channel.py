@@ -13,9 +13,8 @@ from numba import prange
 
 from yolo_ghost.kernels import depthwise, norm
 from yolo_ghost.kernels.depthwise import Geometry
-from yolo_ghost.kernels.simd import STRIP, helper, kernel, start, worker
-
-UNBOUNDED = np.finfo(np.float32).max
+from yolo_ghost.kernels.norm import UNBOUNDED
+from yolo_ghost.kernels.simd import LANES, STRIP, aligned, copy, helper, kernel, start, worker
 
 
 class Step(NamedTuple):
@@ -33,25 +32,6 @@ def _lead_transform(lead: Step, channel: int) -> tuple[Any, Any, Any, Any]:
         return np.float32(1), np.float32(0), -UNBOUNDED, UNBOUNDED
     scale, shift = norm.affine(start(lead.states) + channel * norm.STATE_SIZE, lead.epsilon)
     return scale, shift, lead.low, lead.high
-
-
-@helper
-def _convolve_channel(
-    x: Any,
-    images: int,
-    lead: Step,
-    channel: int,
-    weights: Any,
-    scratch: Any,
-    z: Any,
-    shape: Geometry,
-) -> None:
-    scale, shift, low, high = _lead_transform(lead, channel)
-    for image in range(images):
-        depthwise.spread(
-            x + image * shape.height * shape.width, scratch, shape, scale, shift, low, high
-        )
-        depthwise.convolve(scratch, weights, z + image * shape.out_area, shape)
 
 
 @helper
@@ -75,23 +55,21 @@ def _forward_share(
     threads: int,
 ) -> None:
     channels, count = x.shape
-    images, out_count = count // (shape.height * shape.width), out.shape[1]
-    scratch = np.zeros(shape.stride**2 * shape.phase_pitch, np.float32)
-    z = np.empty(out_count + STRIP, np.float32)
+    out_count, taps, convolves = out.shape[1], len(shape.shifts), len(tail.states) > 0
+    zeros = np.zeros(convolves * shape.stride**2 * shape.phase_size + LANES, np.float32)
+    results = np.empty(convolves * out_count + STRIP + LANES, np.float32)
+    offsets = np.empty(taps, np.intp)
     for channel in range(channels * thread // threads, channels * (thread + 1) // threads):
-        source = start(x) + channel * count
+        source, padded, z = start(x) + channel * count, aligned(zeros), aligned(results)
         if len(lead.states):
             _normalise(source, start(out) + channel * count, count, lead, channel)
-        if len(tail.states):
-            taps = start(weights) + channel * shape.size**2
-            _convolve_channel(source, images, lead, channel, taps, start(scratch), start(z), shape)
-            _normalise(
-                start(z),
-                start(out) + (len(lead.states) + channel) * out_count,
-                out_count,
-                tail,
-                channel,
-            )
+        if convolves:
+            scale, shift, low, high = _lead_transform(lead, channel)
+            depthwise.pad(source, padded, shape, scale, shift, low, high)
+            target = start(out) + (len(lead.states) + channel) * out_count
+            ahead = target, source + count
+            depthwise.convolve(padded, start(weights) + channel * taps, offsets, z, shape, ahead)
+            _normalise(z, target, out_count, tail, channel)
 
 
 @kernel
@@ -103,11 +81,21 @@ def forward(x: Any, lead: Any, weights: Any, tail: Any, shape: Any, out: Any, th
 
 
 @helper
-def _through_norm(z: Any, upstream: Any, out: Any, count: int, step: Step, channel: int) -> None:
-    state = start(step.states) + channel * norm.STATE_SIZE
-    norm.backward(
-        z, upstream, out, count, state, step.epsilon, step.low, step.high, step.batch_statistics
+def _through_norm(
+    z: Any, upstream: Any, rows: int, length: int, out: Any, pitch: int, step: Step, channel: int
+) -> None:
+    states, epsilon, low, high, batch_statistics = step
+    state = start(states) + channel * norm.STATE_SIZE
+    norm.parameter_gradients(z, upstream, rows * length, state, epsilon, low, high)
+    norm.input_gradient(
+        z, upstream, rows, length, out, pitch, state, epsilon, low, high, batch_statistics
     )
+
+
+@helper
+def _add(values: Any, out: Any, count: int) -> None:
+    for index in range(count):
+        out[index] += values[index]
 
 
 @worker
@@ -124,62 +112,38 @@ def _backward_share(
     threads: int,
 ) -> None:
     channels, count = x.shape
-    area, taps = shape.height * shape.width, shape.size**2
-    images, out_count = count // area, upstream.shape[1]
-    scratch = np.zeros(shape.stride**2 * shape.phase_pitch, np.float32)
-    phases = np.empty_like(scratch)
-    masked = np.zeros(shape.size * shape.phase_pitch, np.float32)
-    sums = np.empty((taps, STRIP), np.float32)
-    z, dz = np.empty(out_count + STRIP, np.float32), np.empty(out_count + STRIP, np.float32)
-    dz[out_count:] = 0
+    out_count, taps, convolves = upstream.shape[1], len(shape.shifts), len(tail.states) > 0
+    phases, rows, length = shape.stride**2, shape.out_height, shape.out_row
+    zeros = np.zeros(convolves * (phases + 1) * shape.phase_size + LANES, np.float32)
+    results = np.empty(convolves * phases * out_count + STRIP + LANES, np.float32)
+    offsets, factors = np.empty(taps, np.intp), np.empty(taps, np.float32)
     for channel in range(channels * thread // threads, channels * (thread + 1) // threads):
         source, target = start(x) + channel * count, start(dx) + channel * count
         gradient = start(upstream) + channel * out_count
-        if len(tail.states):
-            factors = start(weights) + channel * taps
-            _convolve_channel(
-                source, images, lead, channel, factors, start(scratch), start(z), shape
-            )
-            _through_norm(
-                start(z),
-                gradient + len(lead.states) * out_count,
-                start(dz),
-                out_count,
-                tail,
-                channel,
-            )
+        if convolves:
+            padded, z = aligned(zeros), aligned(results)
+            dz, own_weights = padded + phases * shape.phase_size, start(weights) + channel * taps
             scale, shift, low, high = _lead_transform(lead, channel)
-            sums[:] = 0
-            for image in range(images):
-                depthwise.spread(
-                    source + image * area, start(scratch), shape, scale, shift, low, high
+            depthwise.pad(source, padded, shape, scale, shift, low, high)
+            from_tail = gradient + len(lead.states) * out_count
+            depthwise.convolve(padded, own_weights, offsets, z, shape, (from_tail,))
+            _through_norm(z, from_tail, rows, length, dz + shape.margin, shape.pitch, tail, channel)
+            ahead = gradient, source + count
+            depthwise.weight_gradient(padded, dz, start(dweights) + channel * taps, shape, ahead)
+            for phase in range(phases):
+                part, later = z + phase * out_count, (target + phase * out_count,)
+                depthwise.phase_gradient(
+                    dz, own_weights, phase, offsets, start(factors), part, shape, later
                 )
-                depthwise.mask_copies(start(dz) + image * shape.out_area, start(masked), shape)
-                depthwise.add_weight_gradient(start(scratch), start(masked), start(sums), shape)
-                depthwise.input_gradient(start(masked), factors, start(phases), shape)
-                if len(lead.states):
-                    _add(start(phases), gradient + image * area, start(z) + image * area, area)
-                else:
-                    depthwise.gather(start(phases), target + image * area, shape)
-            for tap in range(taps):
-                dweights[channel, tap] = _sum(start(sums) + tap * STRIP, STRIP)
-            gradient = start(z)
+            if len(lead.states):
+                _add(gradient, z, count)
+                gradient = z
+            elif phases == 1:
+                copy(z, target, count)
+            else:
+                depthwise.interleave(z, target, shape)
         if len(lead.states):
-            _through_norm(source, gradient, target, count, lead, channel)
-
-
-@helper
-def _add(left: Any, right: Any, out: Any, count: int) -> None:
-    for index in range(count):
-        out[index] = left[index] + right[index]
-
-
-@helper
-def _sum(values: Any, count: int) -> Any:
-    total = np.float32(0)
-    for index in range(count):
-        total += values[index]
-    return total
+            _through_norm(source, gradient, 1, count, target, count, lead, channel)
 
 
 @kernel

@@ -6,25 +6,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_ghost.kernels import channel, norm, pointwise
+from yolo_ghost.kernels import channel, gates, norm, pointwise
 from yolo_ghost.kernels.depthwise import geometry
 from yolo_ghost.models.layers import ConvUnit
 
 BOUNDS = {
-    None: (-channel.UNBOUNDED, channel.UNBOUNDED),
-    "relu": (np.float32(0), channel.UNBOUNDED),
+    None: (-norm.UNBOUNDED, norm.UNBOUNDED),
+    "relu": (np.float32(0), norm.UNBOUNDED),
     "relu6": (np.float32(0), np.float32(6)),
 }
 
 
+def memory_order(x: Tensor) -> Tensor:
+    """A view of an NCHW tensor with its axes in the order in which the kernels store them."""
+    return x.permute(1, 2, 3, 0)
+
+
+def nchw_order(x: Tensor) -> Tensor:
+    return x.permute(3, 0, 1, 2)
+
+
 def _rows(x: Tensor) -> Any:
     """A row for each channel. It copies only a tensor that is not yet in the kernels' layout."""
-    return np.ascontiguousarray(x.detach().numpy().swapaxes(0, 1)).reshape(x.shape[1], -1)
+    stored = x.detach().numpy().transpose(1, 2, 3, 0)
+    if not stored.flags.c_contiguous:
+        stored = memory_order(x.detach()).contiguous().numpy()
+    return stored.reshape(len(stored), -1)
 
 
 def _empty(images: int, channels: int, height: int, width: int) -> Tensor:
-    area = height * width
-    return torch.empty_strided((images, channels, height, width), (area, images * area, width, 1))
+    strides = 1, height * width * images, width * images, images
+    return torch.empty_strided((images, channels, height, width), strides)
 
 
 def _multiply(matrix: Any, rows: Any, like: Tensor) -> Tensor:
@@ -97,7 +109,7 @@ class _Channelwise(torch.autograd.Function):
     ) -> Tensor:
         images, channels, height, width = x.shape
         size, stride = (tail.conv.kernel_size[0], tail.conv.stride[0]) if tail else (1, 1)
-        shape = tuple(geometry(size, stride, height, width))
+        shape = tuple(geometry(size, stride, images, height, width))
         out = _empty(
             images,
             channels * (2 if lead and tail else 1),
@@ -154,35 +166,44 @@ def channelwise(x: Tensor, lead: ConvUnit | None, tail: ConvUnit | None) -> Tens
     )
 
 
+def _planes(x: Tensor) -> Any:
+    return _rows(x).reshape(*x.shape[1:3], -1)
+
+
+def _by_image(sums: Tensor, images: int) -> Tensor:
+    """Add up a row of sums for each channel, into image x channel."""
+    return sums.view(len(sums), -1, images).sum(1).T
+
+
+def _scale(x: Tensor, factors: Tensor, terms: Tensor) -> Tensor:
+    """x * factors + terms, where both have a value for each image and channel."""
+    out, width = _empty(*x.shape), x.shape[3]
+    rows = (values.detach().T.repeat(1, width).numpy() for values in (factors, terms))
+    gates.scale_rows(_planes(x), *rows, _planes(out))
+    return out
+
+
 class Excite(torch.autograd.Function):
     """x times a gate made from its means. Both gradients of x are written in one pass."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, gating: Any, *parameters: Tensor) -> Tensor:
-        means = x.mean((2, 3)).requires_grad_()
+        images, channels, height, width = x.shape
+        sums = torch.zeros(channels, width * images)
+        gates.add_rows(_planes(x), sums.numpy())
+        means = (_by_image(sums, images) / (height * width)).requires_grad_()
         with torch.enable_grad():
             gate = gating(means)
         context.save_for_backward(x)
         context.rest = means, gate, parameters
-        return torch.mul(x, gate[..., None, None], out=_empty(*x.shape))
+        return _scale(x, gate, torch.zeros_like(gate))
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (x,), (means, gate, parameters) = context.saved_tensors, context.rest
         images, channels, height, width = x.shape
-        dgate = torch.empty(channels, images)
-        planes = (_rows(tensor).reshape(channels * images, -1) for tensor in (x, upstream))
-        pointwise.row_dots(*planes, dgate.numpy().reshape(-1))
-        dmeans, *dparameters = torch.autograd.grad(gate, (means, *parameters), dgate.T)
-        dx = _empty(*x.shape)
-        factors, terms = (
-            np.ascontiguousarray(t.detach().numpy().T).ravel()
-            for t in (gate, dmeans / (height * width))
-        )
-        pointwise.scale_rows(
-            _rows(upstream).reshape(len(terms), -1),
-            factors,
-            terms,
-            _rows(dx).reshape(len(terms), -1),
-        )
-        return dx, None, *dparameters
+        sums = torch.zeros(channels, width * images)
+        gates.add_row_products(_planes(x), _planes(upstream), sums.numpy())
+        dgate = _by_image(sums, images)
+        dmeans, *dparameters = torch.autograd.grad(gate, (means, *parameters), dgate)
+        return _scale(upstream, gate, dmeans / (height * width)), None, *dparameters

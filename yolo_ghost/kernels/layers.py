@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from yolo_ghost.kernels.functions import Excite, Pointwise, channelwise
+from yolo_ghost.kernels.functions import Excite, Pointwise, channelwise, memory_order, nchw_order
+from yolo_ghost.models.head import Head
 from yolo_ghost.models.layers import (
     Concatenate,
     ConvUnit,
@@ -14,16 +15,28 @@ from yolo_ghost.models.layers import (
     SqueezeExcite,
     Upsample,
 )
+from yolo_ghost.models.network import Normalise
+
+COLOURS = 3
 
 
 def _is_depthwise(unit: ConvUnit) -> bool:
     return unit.conv.groups == unit.conv.in_channels == unit.conv.out_channels
 
 
+def _windows(x: Tensor, size: int, stride: int) -> Tensor:
+    """im2col: each value of a window becomes a channel."""
+    padded = functional.pad(memory_order(x), (0, 0, *[size // 2] * 4))
+    windows = padded.unfold(1, size, stride).unfold(2, size, stride)
+    return nchw_order(windows.permute(0, 4, 5, 1, 2, 3).flatten(0, 2))
+
+
 def _convolve(unit: ConvUnit, x: Tensor) -> Tensor:
     conv = unit.conv
     if conv.kernel_size == conv.stride == (1, 1) and conv.groups == 1:
         return Pointwise.apply(x, conv.weight)
+    if conv.in_channels == COLOURS and conv.groups == 1:
+        return Pointwise.apply(_windows(x, conv.kernel_size[0], conv.stride[0]), conv.weight)
     return functional.conv2d(x, conv.weight, None, conv.stride, conv.padding, 1, conv.groups)
 
 
@@ -32,6 +45,22 @@ class FastConvUnit(ConvUnit):
         if _is_depthwise(self):
             return channelwise(x, None, self)
         return channelwise(_convolve(self, x), self, None)
+
+
+class FastHead(FastConvUnit, Head):
+    def _project(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return Pointwise.apply(x, weight.contiguous()) + bias[:, None, None]
+
+    def _features_at(self, x: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        # Indexed in this order, the gradient has the kernels' layout too.
+        return memory_order(x)[:, rows, columns, images].movedim(0, -1)
+
+
+class FastNormalise(Normalise):
+    def forward(self, pixels: Tensor) -> Tensor:
+        # Bytes are the cheapest to move into the kernels' layout.
+        stored = pixels.flatten(1).T.contiguous().unflatten(0, pixels.shape[1:])
+        return super().forward(stored.permute(2, 0, 1, 3).contiguous().permute(3, 1, 2, 0))
 
 
 class FastGhostModule(GhostModule):
@@ -55,12 +84,14 @@ class FastSqueezeExcite(SqueezeExcite):
 
 class FastUpsample(Upsample):
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.transpose(0, 1)).transpose(0, 1)
+        # The gradient of `expand` is several times slower than that of `stack`.
+        wide = torch.stack([memory_order(x)] * 2, 3).flatten(2, 3)
+        return nchw_order(torch.stack([wide] * 2, 2).flatten(1, 2))
 
 
 class FastConcatenate(Concatenate):
     def forward(self, *maps: Tensor) -> Tensor:
-        return torch.cat([x.transpose(0, 1) for x in maps]).transpose(0, 1)
+        return nchw_order(torch.cat([memory_order(x) for x in maps]))
 
 
 class FastPyramidPool(PyramidPool):
@@ -71,6 +102,8 @@ class FastPyramidPool(PyramidPool):
 
 FAST_LAYERS: dict[type, type] = {
     ConvUnit: FastConvUnit,
+    Head: FastHead,
+    Normalise: FastNormalise,
     GhostModule: FastGhostModule,
     SqueezeExcite: FastSqueezeExcite,
     Upsample: FastUpsample,

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from yolo_ghost.kernels.simd import helper
+from yolo_ghost.kernels.simd import RUN, clamp_run, helper
 
 GAIN, BIAS, MEAN, VARIANCE, GAIN_GRADIENT, BIAS_GRADIENT = range(6)
 STATE_SIZE = 6
 # Sums run in float32 over this many values, and in float64 across such blocks.
 BLOCK = 4096
+UNBOUNDED = np.float32(np.inf)
 
 
 @helper
@@ -53,39 +54,68 @@ def activate(z: Any, out: Any, count: int, scale: Any, shift: Any, low: Any, hig
 
 
 @helper
-def backward(
+def activate_short(
+    z: Any, out: Any, count: int, scale: Any, shift: Any, low: Any, high: Any
+) -> None:
+    """For a few vectors, where the compiler's own loop would spend its time on setting up."""
+    index = 0
+    while index + RUN <= count:
+        clamp_run(z + index, out + index, scale, shift, low, high)
+        index += RUN
+    while index < count:
+        out[index] = clamp(z[index] * scale + shift, low, high)
+        index += 1
+
+
+@helper
+def _passed(gradient: Any, result: Any, low: Any, high: Any) -> Any:
+    return gradient if (result > low) & (result < high) else np.float32(0)
+
+
+@helper
+def parameter_gradients(
+    z: Any, upstream: Any, count: int, state: Any, epsilon: float, low: Any, high: Any
+) -> None:
+    """Write the gradients of the gain and bias to the state."""
+    scale, shift = affine(state, epsilon)
+    mean = state[MEAN]
+    total = weighted = 0.0
+    for begin in range(0, count, BLOCK):
+        values, gradients = z + begin, upstream + begin
+        plain = centred = np.float32(0)
+        for index in range(min(BLOCK, count - begin)):
+            value = values[index]
+            gradient = _passed(gradients[index], value * scale + shift, low, high)
+            plain += gradient
+            centred += gradient * (value - mean)
+        total += float(plain)
+        weighted += float(centred)
+    state[GAIN_GRADIENT] = weighted / np.sqrt(state[VARIANCE] + epsilon)
+    state[BIAS_GRADIENT] = total
+
+
+@helper
+def input_gradient(
     z: Any,
     upstream: Any,
+    rows: int,
+    length: int,
     out: Any,
-    count: int,
+    pitch: int,
     state: Any,
     epsilon: float,
     low: Any,
     high: Any,
     batch_statistics: bool,
 ) -> None:
-    """Write the gradient of z to out, and those of the gain and bias to the state."""
+    """Follows `parameter_gradients`. Writes rows of `length` values, `pitch` apart."""
     scale, shift = affine(state, epsilon)
-    mean, zero = state[MEAN], np.float32(0)
-    total = weighted = 0.0
-    for begin in range(0, count, BLOCK):
-        values, gradients = z + begin, upstream + begin
-        plain = centred = zero
-        for index in range(min(BLOCK, count - begin)):
-            value, gradient = values[index], gradients[index]
-            result = value * scale + shift
-            gradient = gradient if (result > low) & (result < high) else zero
-            plain += gradient
-            centred += gradient * (value - mean)
-        total += float(plain)
-        weighted += float(centred)
-    variance = state[VARIANCE] + epsilon
-    state[GAIN_GRADIENT] = weighted / np.sqrt(variance)
-    state[BIAS_GRADIENT] = total
-    level = np.float32(total / count * batch_statistics)
-    slope = np.float32(weighted / variance / count * batch_statistics)
-    for index in range(count):
-        value, gradient = z[index], upstream[index]
-        result = value * scale + shift
-        gradient = gradient if (result > low) & (result < high) else zero
-        out[index] = (gradient - level - (value - mean) * slope) * scale
+    share, mean = batch_statistics / (rows * length), state[MEAN]
+    level = np.float32(state[BIAS_GRADIENT] * share)
+    slope = np.float32(state[GAIN_GRADIENT] * share / np.sqrt(state[VARIANCE] + epsilon))
+    for row in range(rows):
+        values, gradients, target = z + row * length, upstream + row * length, out + row * pitch
+        for index in range(length):
+            value = values[index]
+            gradient = _passed(gradients[index], value * scale + shift, low, high)
+            target[index] = (gradient - level - (value - mean) * slope) * scale

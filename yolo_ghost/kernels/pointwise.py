@@ -9,11 +9,13 @@ from yolo_ghost.kernels.simd import (
     LANES,
     REGISTERS,
     STRIP,
+    aligned,
     copy,
     helper,
     kernel,
     load,
     multiply_add,
+    prefetch,
     splat,
     start,
     store,
@@ -50,7 +52,7 @@ def _multiply_span(weights: Any, x: Any, out: Any, begin: int, end: int) -> None
     pixels = x.shape[1]
     tile = max(2, TILE_VALUES // (depth * STRIP)) * STRIP
     scratch = np.zeros((depth + ROWS) * tile + LANES, np.float32)
-    packed = start(scratch) + (-(scratch.ctypes.data // 4)) % LANES
+    packed = aligned(scratch)
     edge = packed + depth * tile
     for first in range(begin, end, tile):
         whole, rest = divmod(min(tile, end - first), STRIP)
@@ -59,18 +61,18 @@ def _multiply_span(weights: Any, x: Any, out: Any, begin: int, end: int) -> None
             for strip in range(whole):
                 store(packed + (strip * depth + k) * STRIP, load(source + strip * STRIP, LANES))
             copy(source + whole * STRIP, packed + (whole * depth + k) * STRIP, rest)
+        # Each block of products prefetches its share of the next tile.
+        share = -(-depth // -(-outputs // ROWS))
         for row in range(0, outputs, ROWS):
             rows = min(ROWS, outputs - row)
             factors, target = start(weights) + row * depth, start(out) + (row * pixels + first)
             for strip in range(whole):
-                _four_rows(
-                    factors,
-                    depth,
-                    rows,
-                    packed + strip * depth * STRIP,
-                    target + strip * STRIP,
-                    pixels,
-                )
+                place, panel = strip * STRIP, packed + strip * depth * STRIP
+                for k in range(row // ROWS * share, min((row // ROWS + 1) * share, depth)):
+                    prefetch(start(x) + (k * pixels + first + tile + place), STRIP)
+                for line in range(ROWS, min(2 * ROWS, outputs - row)):
+                    prefetch(target + (line * pixels + place), STRIP)
+                _four_rows(factors, depth, rows, panel, target + place, pixels)
             if rest:
                 _four_rows(factors, depth, rows, packed + whole * depth * STRIP, edge, STRIP)
                 for line in range(rows):
@@ -142,21 +144,3 @@ def correlate(left: Any, right: Any, out: Any) -> None:
                         width,
                     )
                     column += columns
-
-
-@kernel
-def row_dots(left: Any, right: Any, out: Any) -> None:
-    """The dot product of each row with the same row of the other array."""
-    for row in prange(left.shape[0]):
-        total = np.float32(0)
-        for p in range(left.shape[1]):
-            total += left[row, p] * right[row, p]
-        out[row] = total
-
-
-@kernel
-def scale_rows(x: Any, factors: Any, terms: Any, out: Any) -> None:
-    for row in prange(x.shape[0]):
-        factor, term = factors[row], terms[row]
-        for p in range(x.shape[1]):
-            out[row, p] = x[row, p] * factor + term

@@ -22,6 +22,10 @@ _FEATURES = binding.get_host_cpu_features()
 LANES = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
 REGISTERS = 3
 STRIP = LANES * REGISTERS
+# The usual batch sizes are multiples of this.
+RUN = 8
+# Values in a cache line.
+LINE = 16
 
 _FLOAT = ir.FloatType()
 _VECTOR = ir.VectorType(_FLOAT, LANES)
@@ -138,12 +142,32 @@ def store(_: Any, pointer: Any, strip: Any) -> Any:
     return types.void(_POINTER, _STRIP_TYPE), generate
 
 
+def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(_FLOAT, lanes)(None), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
+
+
+@intrinsic
+def clamp_run(_: Any, source: Any, target: Any, scale: Any, shift: Any, low: Any, high: Any) -> Any:
+    """Scale, shift and clamp RUN values."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        pointer = ir.VectorType(_FLOAT, RUN).as_pointer()
+        source, target = (builder.bitcast(value, pointer) for value in values[:2])
+        scale, shift, low, high = (_broadcast(builder, value, RUN) for value in values[2:])
+        scaled = builder.fmul(builder.load(source, align=4), scale, flags=("contract",))
+        run = builder.fadd(scaled, shift, flags=("contract",))
+        run = builder.select(builder.fcmp_ordered("<", run, low), low, run)
+        run = builder.select(builder.fcmp_ordered(">", run, high), high, run)
+        builder.store(run, target, align=4)
+
+    return types.void(_POINTER, _POINTER, *[types.float32] * 4), generate
+
+
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), values[0], _INT32(0))
-        vector = builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
-        return _strip(builder, [vector] * REGISTERS)
+        return _strip(builder, [_broadcast(builder, values[0], LANES)] * REGISTERS)
 
     return _STRIP_TYPE(types.float32), generate
 
@@ -173,6 +197,31 @@ def totals(_: Any, strip: Any) -> Any:
         return cgutils.pack_array(builder, sums)
 
     return types.UniTuple(types.float32, REGISTERS)(_STRIP_TYPE), generate
+
+
+@intrinsic
+def _prefetch_line(_: Any, pointer: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = builder.bitcast(values[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # For reading, into the second-level cache, as data.
+        builder.call(hint, [address, _INT32(0), _INT32(2), _INT32(1)])
+
+    return types.void(_POINTER), generate
+
+
+@helper
+def prefetch(values: Any, count: int) -> None:
+    """Have values fetched from memory while the multipliers are busy. Any address is safe."""
+    for index in range(0, count, LINE):
+        _prefetch_line(values + index)
+
+
+@helper
+def aligned(array: Any) -> Any:
+    """A pointer to the first whole vector of an array that has LANES values to spare."""
+    return start(array) + (-(array.ctypes.data // 4)) % LANES
 
 
 @helper

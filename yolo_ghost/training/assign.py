@@ -62,6 +62,7 @@ def simota(iou: Tensor, logits: Tensor, classes: Tensor, allowed: Tensor) -> tup
 def uncontested(chosen: Tensor, cost: Tensor, slots: Tensor, slot_count: int) -> Tensor:
     """A prediction that several objects chose goes to the one for which it is cheapest."""
     cost = cost.masked_fill(~chosen, math.inf).flatten()
-    rank = cost.argsort(stable=True).argsort()
+    # MPS has no scatter_reduce for int64.
+    rank = cost.argsort(stable=True).argsort().float()
     best = rank.new_full((slot_count,), len(rank)).scatter_reduce_(0, slots.flatten(), rank, "amin")
     return chosen & (best[slots] == rank.view_as(slots))

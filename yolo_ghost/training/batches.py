@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_ghost.boxes import Floats
+from yolo_ghost.boxes import Floats, Integers
 from yolo_ghost.config import Augmentation, Recipe
 from yolo_ghost.data.augment import Augmenter, Example, Framing
 from yolo_ghost.preprocess import Placement
@@ -33,6 +33,15 @@ class BatchKey(NamedTuple):
 def _room_for(shares: Floats) -> Floats:
     """Most images get no more padding than they do in prediction."""
     return np.maximum(np.median(shares, 0), LEAST_ROOM * shares.max(0))
+
+
+def repeat_factors(owners: Integers, labels: Integers, images: int, threshold: float) -> Floats:
+    """Repeat factor sampling (Gupta et al., 2019): an image counts for its rarest class."""
+    pairs = np.unique(labels * images + owners)
+    frequencies = np.bincount(pairs // images)[labels] / images
+    factors = np.ones(images)
+    np.maximum.at(factors, owners, np.sqrt(threshold / frequencies))
+    return factors
 
 
 def augmentation_at(epoch: float, recipe: Recipe) -> Augmentation:
@@ -66,6 +75,9 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         self.fractions = (np.concatenate([truth.xyxy for truth in truths]) / sizes[owners])[kept]
         self.labels = np.concatenate([truth.labels for truth in truths])[kept]
         self.starts = np.searchsorted(owners[kept], np.arange(len(records) + 1))
+        factors = repeat_factors(owners[kept], self.labels, len(records), recipe.repeat_threshold)
+        # How often an epoch draws each image, on average.
+        self.draws = factors / factors.mean()
         placed = np.array([Placement.of(r.width, r.height, spec).resized for r in records])
         # The share of the input's width and height that each image fills.
         self.shares = placed / spec.size
@@ -81,6 +93,9 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         if self._order[0] != epoch:
             random = np.random.default_rng([self.recipe.seed, 0, epoch])
             order = random.permutation(len(self.images))
+            if self.recipe.repeat_threshold:
+                picks = np.searchsorted(self.draws[order].cumsum(), np.arange(len(order)) + 0.5)
+                order = random.permutation(order[picks])
             order = order[np.argsort(np.less(*self.shares[order].T), kind="stable")]
             rows = np.resize(order, (self.steps_an_epoch, self.processes, self.batch))
             self._order = epoch, random.permutation(rows)

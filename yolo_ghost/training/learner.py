@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from yolo_ghost.config import Recipe
-from yolo_ghost.devices import autocast, lay_out, mixed_precision, suits_kernels
+from yolo_ghost.devices import autocast, lay_out, mixed_precision, suits_kernels, to_device
 from yolo_ghost.models.layers import Backbone, fold_norms
 from yolo_ghost.models.network import Network
 from yolo_ghost.training.adapters import STAGES, Adapters
@@ -44,10 +44,9 @@ class _Trainee(nn.Module):
         self.adapters = adapters
 
     def forward(self, pixels: Tensor, lessons: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
-        """The heads' outputs, and the backbone's distance from a teacher's `lessons`."""
+        """The neck's maps, and the backbone's distance from a teacher's `lessons`."""
         features = self.backbone(self.normalise(pixels))
-        heads = [head(x) for head, x in zip(self.heads, self.neck(features[1:]), strict=True)]
-        return heads, self.adapters(features, lessons) if self.adapters else None
+        return self.neck(features[1:]), self.adapters(features, lessons) if self.adapters else None
 
 
 class Learner:
@@ -111,13 +110,12 @@ class Learner:
             )
             if self.recipe.compile:
                 self._model = torch.compile(self._model, mode="reduce-overhead")
-        pixels = pixels.to(device, non_blocking=True)
+        pixels = to_device(pixels, device)
         lessons = self.teacher(pixels) if self.teacher and not frozen else []
         with autocast(device, self.precision):
-            heads, distance = self._model(pixels, lessons)
-        losses = torch.stack(
-            self.loss(heads, Targets(*(column.to(device, non_blocking=True) for column in targets)))
-        )
+            maps, distance = self._model(pixels, lessons)
+        targets = Targets(*(to_device(column, device) for column in targets))
+        losses = torch.stack(self.loss(self.network.heads, maps, targets))
         taught = 0 if distance is None else self.recipe.teacher_weight * distance
         self.optimiser.step(losses.sum() + taught, rate)
         if self.precision == torch.float16:

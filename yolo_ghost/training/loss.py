@@ -1,12 +1,14 @@
 """CIoU for boxes, an objectness that predicts the overlap, and a logistic loss for classes."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
+from yolo_ghost.devices import to_device
 from yolo_ghost.models.decode import decode_boxes
 from yolo_ghost.spec import ANCHORS_PER_LEVEL, BOX_FIELDS, STRIDES, ModelSpec
 from yolo_ghost.training.assign import nearby, simota, uncontested
@@ -62,28 +64,31 @@ class DetectionLoss(nn.Module):
         self.register_buffer("anchors", torch.tensor(spec.anchors).view(len(STRIDES), -1, 2))
         self.register_buffer("strides", torch.tensor(STRIDES, dtype=torch.float32))
 
-    def forward(self, heads: list[Tensor], targets: Targets) -> Losses:
-        """Each term is a sum over the batch, divided by the number of positives."""
-        heads = [head.unflatten(1, (ANCHORS_PER_LEVEL, -1)) for head in heads]
-        device, images = self.anchors.device, len(heads[0])
-        grids = torch.tensor([head.shape[:2:-1] for head in heads]).to(device, non_blocking=True)
+    def forward(self, heads: Iterable[Any], maps: list[Tensor], targets: Targets) -> Losses:
+        """Run each `Head` on its map from the neck, at the cells that the loss depends on.
+
+        Each term is a sum over the batch, divided by the number of positives.
+        """
+        device, images = self.anchors.device, len(maps[0])
+        grids = to_device(torch.tensor([x.shape[:1:-1] for x in maps]), device)
         near = nearby(
             targets.xyxy, self.anchors, self.strides, grids, self.spec.decoding == "bounded"
         )
 
-        image, anchor = (
-            targets.images[:, None, None],
-            torch.arange(ANCHORS_PER_LEVEL, device=device)[:, None],
-        )
-        gathered, places, slot_count = [], [], 0
-        for head, cells in zip(heads, near.cells.unbind(1), strict=True):
+        image = targets.images[:, None, None]
+        anchor = torch.arange(ANCHORS_PER_LEVEL, device=device)[:, None]
+        gathered, places, backgrounds, slot_count = [], [], [], 0
+        for head, x, cells in zip(heads, maps, near.cells.unbind(1), strict=True):
             column, row = cells.unbind(-1)
-            height, width = head.shape[3:]
-            gathered.append(head[image, anchor, :, row, column])
+            height, width = x.shape[2:]
+            dense = head.objectness(x)
+            fields = head.at_cells(x, image[:, 0], row[:, 0], column[:, 0])
+            gathered.append(fields.transpose(1, 2))
+            backgrounds.append(functional.softplus(dense.float()).sum())
             places.append(
                 slot_count + ((image * ANCHORS_PER_LEVEL + anchor) * height + row) * width + column
             )
-            slot_count += head[:, :, 0].numel()
+            slot_count += dense.numel()
         raw, slots = torch.stack(gathered, 1).float(), torch.stack(places, 1).flatten(1)
         boxes = decode_boxes(
             raw[..., :4],
@@ -111,8 +116,7 @@ class DetectionLoss(nn.Module):
             count = count.clamp(min=images)
 
         # Binary cross-entropy is softplus(x) - x * target, and the target is 0 nearly everywhere.
-        background = sum(functional.softplus(head[:, :, 4].float()).sum() for head in heads)
-        objectness = background - (logits[..., 0] * iou.detach() * positive).sum()
+        objectness = sum(backgrounds) - (logits[..., 0] * iou.detach() * positive).sum()
         class_logits = logits[..., BOX_FIELDS - 4 :]
         classes = (
             (functional.softplus(class_logits) - class_logits * is_class).sum(-1) * positive

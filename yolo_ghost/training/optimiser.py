@@ -27,6 +27,32 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
+def _as_stored(dense: Tensor) -> Tensor:
+    """The values in memory order. Unlike `flatten`, this copies no `channels_last` tensor."""
+    return dense.as_strided((dense.numel(),), (1,))
+
+
+def _orthogonalise_stacks(stacks: list[Tensor]) -> list[Tensor]:
+    """One batch for stacks of matrices of several shapes. Padding with zeros changes no result."""
+    if len(stacks) == 1:
+        return [orthogonalise(stacks[0])]
+    wide = [stack.mT if stack.shape[1] > stack.shape[2] else stack for stack in stacks]
+    counts, rows, columns = zip(*(stack.shape for stack in wide), strict=True)
+    padded = wide[0].new_zeros(sum(counts), max(rows), max(columns))
+    for place, stack in zip(padded.split(counts), wide, strict=True):
+        place[:, : stack.shape[1], : stack.shape[2]] = stack
+    results = []
+    for place, stack in zip(orthogonalise(padded).split(counts), stacks, strict=True):
+        _, height, width = stack.shape
+        results.append((place.mT if height > width else place)[:, :height, :width])
+    return results
+
+
+def _batch_key(shape: tuple[int, int], device: torch.device) -> object:
+    """A CPU pays for each padded value, and a GPU for each launch."""
+    return shape if device.type == "cpu" else (min(shape) - 1).bit_length() // 2
+
+
 class Muon(torch.optim.Optimizer):
     """Momentum, orthogonalised, and scaled so that it takes AdamW's learning rate.
 
@@ -42,22 +68,31 @@ class Muon(torch.optim.Optimizer):
             self._step_group(group)
 
     def _step_group(self, group: dict[str, Any]) -> None:
-        alike = defaultdict(list)
-        for parameter in group["params"]:
-            if parameter.grad is not None:
-                if not self.state[parameter]:
-                    self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-                alike[parameter.shape].append(parameter)
-        for shape, parameters in alike.items():
-            gradients = [parameter.grad for parameter in parameters]
-            momenta = [self.state[parameter]["momentum"] for parameter in parameters]
-            torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
-            ahead = torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM)).flatten(2)
-            updates = orthogonalise(ahead).reshape(-1, *shape).unbind()
-            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-            torch._foreach_add_(
-                parameters, updates, alpha=-group["lr"] * 0.2 * math.sqrt(max(ahead.shape[1:]))
-            )
+        parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+        if not parameters:
+            return
+        for parameter in parameters:
+            if not self.state[parameter]:
+                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+        gradients = [parameter.grad for parameter in parameters]
+        momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+        nesterov = torch._foreach_lerp(gradients, momenta, MOMENTUM)
+
+        # The order of a matrix's columns does not matter, so each is taken as it is stored.
+        batches: dict[object, Any] = defaultdict(lambda: defaultdict(list))
+        for parameter, direction in zip(parameters, nesterov, strict=True):
+            shape = len(parameter), parameter.numel() // len(parameter)
+            pair = _as_stored(parameter).view(shape), _as_stored(direction).view(shape)
+            batches[_batch_key(shape, parameter.device)][shape].append(pair)
+        for by_shape in batches.values():
+            stacks = [torch.stack([pair[1] for pair in pairs]) for pairs in by_shape.values()]
+            updates = _orthogonalise_stacks(stacks)
+            for (shape, pairs), update in zip(by_shape.items(), updates, strict=True):
+                rate = group["lr"] * 0.2 * math.sqrt(max(shape))
+                weights = [pair[0] for pair in pairs]
+                torch._foreach_add_(weights, update.contiguous().unbind(), alpha=-rate)
 
 
 class Optimiser:
@@ -115,12 +150,10 @@ class Optimiser:
     @staticmethod
     def _clip(gradients: list[Tensor]) -> None:
         """A gradient that is not finite anywhere becomes zero everywhere."""
-        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        stored = [_as_stored(gradient) for gradient in gradients]
+        flat = torch.cat(stored)
         flat *= (GRADIENT_LIMIT / flat.norm()).clamp(max=1)
-        pieces = flat.nan_to_num_(0, 0, 0).split([gradient.numel() for gradient in gradients])
-        torch._foreach_copy_(
-            gradients, [piece.view(g.shape) for piece, g in zip(pieces, gradients, strict=True)]
-        )
+        torch._foreach_copy_(stored, flat.nan_to_num_(0, 0, 0).split(list(map(len, stored))))
 
     def state(self) -> dict[str, Tensor]:
         return {
