@@ -27,6 +27,6 @@ if __name__ == "__main__":
     recipe = load_recipe("voc2007", {"augment.aspect": 0, "augment.turn": 0})
     batches = Batches(train, spec, recipe, 0)
     torch.optim.swa_utils.update_bn(
-        (batches[BatchKey(step, 1.0)] for step in range(BATCHES)), network
+        (batches[BatchKey(step, 1.0)].pixels for step in range(BATCHES)), network
     )
     write_weights(out, spec, network.state_dict())

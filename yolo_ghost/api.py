@@ -20,7 +20,7 @@ def deadline_after(minutes: float, started: float | None = None) -> float:
 
 
 def train(
-    data: PathLike,
+    data: PathLike | None = None,
     *,
     cfg: PathLike | None = None,
     out: PathLike | None = None,

@@ -18,6 +18,7 @@ class MissingExtraError(InputError):
 
 # For each library outside the base install, the smallest extra that has it.
 EXTRAS = {
+    "filelock": "train",
     "huggingface_hub": "train",
     "ncnn": "train",
     "nncf": "train",

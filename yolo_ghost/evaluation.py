@@ -1,7 +1,7 @@
 """Scoring a model, or a file of detections, on a split of a data set."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -88,6 +88,15 @@ def open_results(
     return dataset, name, records, found
 
 
+def detect_readable(
+    detector: Detector, records: Sequence[Record], selection: Selection
+) -> Iterator[Detections | InputError]:
+    """Each image's detections, or why it cannot be read."""
+    stills = (Still(record.path) for record in records)
+    for outcome in detector.detect_frames(stills, selection, lambda _, outcome: outcome):
+        yield outcome if isinstance(outcome, InputError) else outcome[0]
+
+
 def detect_records(
     detector: Detector, dataset: Dataset, records: Sequence[Record], selection: Selection
 ) -> tuple[list[Record], list[Detections]]:
@@ -102,16 +111,14 @@ def detect_records(
         selection = selection.model_copy(
             update={"only": tuple(np.flatnonzero(labels >= 0).tolist())}
         )
-    outcomes = detector.detect_frames(
-        (Still(record.path) for record in records), selection, lambda _, outcome: outcome
-    )
+    outcomes = detect_readable(detector, records, selection)
     read, found = [], []
     for record, outcome in zip(records, counted(outcomes, "images", len(records)), strict=True):
         if isinstance(outcome, InputError):
             log.warning("%s; left out", outcome)
         else:
             read.append(record)
-            found.append(replace(outcome[0], labels=labels[outcome[0].labels], names=dataset.names))
+            found.append(replace(outcome, labels=labels[outcome.labels], names=dataset.names))
     return read, found
 
 

@@ -16,6 +16,10 @@ class TrainResult:
     ap: float
     ap50: float
     skipped_files: int
+    best_epoch: int
+    onnx: Path
+    data: Path
+    classes: Path | None
 
 
 @dataclass(frozen=True)

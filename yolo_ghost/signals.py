@@ -10,6 +10,7 @@ from types import FrameType
 
 # Windows has no SIGHUP.
 STOP_SIGNALS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+WORKER_GRACE_SECONDS = 20
 
 
 @dataclass
@@ -68,3 +69,15 @@ def deferred_stop() -> Iterator[Stop]:
         yield stop
     if stop.requested:
         _interrupt()
+
+
+def outlast_stop() -> None:
+    """For a worker that is signalled along with its parent, which needs it until it has saved."""
+
+    def leave_later(number: int, _: FrameType | None) -> None:
+        timer = threading.Timer(WORKER_GRACE_SECONDS, os._exit, [0])
+        timer.daemon = True
+        timer.start()
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, leave_later if number == signal.SIGTERM else signal.SIG_IGN)

@@ -8,10 +8,9 @@ import torch
 import yolo_ghost
 from yolo_ghost.config import Recipe
 from yolo_ghost.data.dataset import open_dataset
-from yolo_ghost.detector import Detector
 from yolo_ghost.training.batches import Batches, BatchKey
+from yolo_ghost.training.epochs import EpochLoop
 from yolo_ghost.training.learner import Learner
-from yolo_ghost.training.loop import Loop
 from yolo_ghost.training.team import join_team
 from yolo_ghost.weights.file import load_network
 
@@ -30,7 +29,7 @@ def gradients(data, model):
             team.rank,
             team.size,
         )
-        learner.step(*batches[BatchKey(0, 0)], 0, 1, frozen=False)
+        learner.step(*batches[BatchKey(0, 0)][:2], 0, 1, frozen=False)
         if team.leads:
             torch.save(
                 torch.cat([p.grad.flatten() for p in learner.network.parameters()]),
@@ -39,21 +38,21 @@ def gradients(data, model):
 
 
 def train(data, model, stop=None):
-    detect, end_epoch = Detector.detect_files, Loop._end_epoch
+    detect, end_epoch = EpochLoop._detect, EpochLoop._end_epoch
 
-    def logged(self, paths, selection):
+    def logged(self, records):
         with open("validated.txt", "a") as file:
-            file.write("".join(f"{path}\n" for path in paths))
-        return detect(self, paths, selection)
+            file.write("".join(f"{record.path}\n" for record in records))
+        return detect(self, records)
 
     def stopped(self):
         end_epoch(self)
-        self._save()
+        self.save()
         raise SystemExit(0)
 
-    Detector.detect_files = logged
+    EpochLoop._detect = logged
     if stop:
-        Loop._end_epoch = stopped
+        EpochLoop._end_epoch = stopped
     yolo_ghost.train(
         data, init=model, size=64, epochs=2, batch=4, device="cpu", out="run", resume=not stop
     )

@@ -6,14 +6,17 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from PIL import Image
 
 import yolo_ghost
 from tests.support import QUICK, ROOT, truth, write
+from yolo_ghost.concurrency import FORKS
 from yolo_ghost.config import Recipe, load_recipe
 from yolo_ghost.data.dataset import open_dataset
 from yolo_ghost.errors import InputError
@@ -21,9 +24,12 @@ from yolo_ghost.spec import ModelSpec
 from yolo_ghost.storage import bundled_backbone, bundled_model
 from yolo_ghost.structures import Record
 from yolo_ghost.synthetic import write_shapes
+from yolo_ghost.training import host
 from yolo_ghost.training.batches import Batches, BatchKey
+from yolo_ghost.training.distill import Crops
+from yolo_ghost.training.epochs import EpochLoop
 from yolo_ghost.training.host import load_ahead
-from yolo_ghost.training.loop import Loop
+from yolo_ghost.training.image_store import ImageStore
 from yolo_ghost.training.start import find_start, starting_network
 from yolo_ghost.weights.file import read_spec, read_state, under
 
@@ -38,7 +44,9 @@ def test_a_run_learns_and_writes_its_files(trained, shapes):
     assert [(int(row["epoch"]), int(row["images"])) for row in history] == [
         (epoch, 96) for epoch in range(1, 31)
     ]
-    assert trained.ap == pytest.approx(max(float(row["AP"] or 0) for row in history), abs=1e-5)
+    assert trained.ap == pytest.approx(float(history[trained.best_epoch - 1]["AP"]), abs=1e-5)
+    exported = yolo_ghost.evaluate(shapes, model=trained.onnx, runtime="onnxruntime")
+    assert exported.ap == pytest.approx(trained.ap, abs=0.003)
     assert yolo_ghost.evaluate(shapes, model=trained.best).ap == pytest.approx(
         trained.ap, abs=0.003
     )
@@ -109,18 +117,19 @@ def test_five_kills_end_in_the_weights_of_an_unbroken_run(few, random, trained):
         "--device",
         "cpu",
     ]
-    command = [sys.executable, "-c", script, *options, "--out", "broken", "--resume"]
+    command = [sys.executable, "-c", script, *options, "--out", "broken"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     last = Path("broken/last.safetensors")
     for _ in range(5):
         before = last.exists() and last.stat().st_mtime_ns
-        with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
+        words = command + ["--resume"] * last.exists()
+        with subprocess.Popen(words, env=environment, stderr=subprocess.DEVNULL) as process:
             while process.poll() is None and (last.exists() and last.stat().st_mtime_ns) == before:
                 time.sleep(0.01)
             time.sleep(random.uniform(0.3, 1.5))
             assert process.poll() is None
             process.kill()
-    subprocess.run(command, env=environment, check=True, timeout=300)
+    subprocess.run([*command, "--resume"], env=environment, check=True, timeout=300)
     yolo_ghost.train(few, size=64, epochs=24, batch=4, init=trained.best, device="cpu", out="whole")
     for name in ("last.safetensors", "best.safetensors"):
         whole, broken = (
@@ -143,7 +152,7 @@ def test_another_run_is_never_overwritten(trained, shapes):
 
 def test_a_full_disk_leaves_the_earlier_files_intact(few, monkeypatch):
     def fill_up(descriptor):
-        if Path("run/last.safetensors").exists():
+        if Path("run/config.yaml").exists():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
@@ -153,6 +162,7 @@ def test_a_full_disk_leaves_the_earlier_files_intact(few, monkeypatch):
     assert sorted(path.name for path in Path("run").iterdir()) == [
         "config.yaml",
         "last.safetensors",
+        "metrics.csv",
     ]
     assert yolo_ghost.train(few, out="run", resume=True).epochs == 1
 
@@ -236,7 +246,7 @@ def test_batches_differ_by_epoch_and_not_by_workers_or_caching(few):
     )
     cached = Batches(records, spec, recipe, 2**30)
     seen = set()
-    for key, (pixels, targets) in zip(keys, loaded, strict=True):
+    for key, (pixels, targets, _) in zip(keys, loaded, strict=True):
         assert torch.equal(pixels, cached[key][0]) and torch.equal(
             targets.xyxy, cached[key][1].xyxy
         )
@@ -260,9 +270,9 @@ def test_batches_without_mosaic_are_as_wide_or_tall_as_their_images(progress, re
     spec = ModelSpec(names=list("abcdefghi"), size=128, resize=resize)
     batches = Batches(records, spec, Recipe(batch=3), 0)
     epoch = [batches[BatchKey(step, progress)] for step in range(3)]
-    assert sorted(pixels.shape[1:3] for pixels, _ in epoch) == shapes
+    assert sorted(pixels.shape[1:3] for pixels, *_ in epoch) == shapes
     if progress:
-        assert sorted(torch.cat([targets.labels for _, targets in epoch])) == list(range(9))
+        assert sorted(torch.cat([targets.labels for _, targets, _ in epoch])) == list(range(9))
 
 
 def test_an_image_of_a_rare_shape_has_room_in_its_batch():
@@ -276,11 +286,11 @@ def test_an_image_of_a_rare_shape_has_room_in_its_batch():
 
 def test_a_better_file_from_before_a_stop_is_kept(few, monkeypatch):
     """The run stops between writing its best and its last file, and never does as well again."""
-    save = Loop._save
+    save = EpochLoop.save
     with monkeypatch.context() as patch:
-        patch.setattr(Loop, "_validate", lambda _: (0.9, 0.95))
+        patch.setattr(EpochLoop, "_validate", lambda _: (0.9, 0.95))
         patch.setattr(
-            Loop, "_save", lambda loop: sys.exit() if loop.folder.best.exists() else save(loop)
+            EpochLoop, "save", lambda loop: sys.exit() if loop.folder.best.exists() else save(loop)
         )
         with pytest.raises(SystemExit):
             yolo_ghost.train(few, out="run", **QUICK)
@@ -289,21 +299,59 @@ def test_a_better_file_from_before_a_stop_is_kept(few, monkeypatch):
     assert (result.ap, result.best.read_bytes()) == (0.9, before)
 
 
-def test_a_workers_failure_is_one_message(few):
-    batches = Batches(
-        open_dataset(few).splits["train"], ModelSpec(names=["a"], size=64), Recipe(batch=9), 0
-    )
-    (few / "images/train/train0.jpg").unlink()
-    with pytest.raises(InputError, match=r"^\S*train0.jpg: No such file or directory$"):
-        next(load_ahead(batches, [BatchKey(0, 0)], 1, torch.device("cpu")))
+def test_a_workers_failure_is_one_message():
+    crops = Crops(ImageStore(["gone.jpg"], (64, 64), 0))
+    with pytest.raises(InputError, match=r"^gone.jpg: No such file or directory$"):
+        next(load_ahead(crops, [(0, 64)], 1, torch.device("cpu")))
 
 
+class Watched:
+    """Tells what a worker has copied of its parent's memory in making a batch."""
+
+    def __init__(self, batches):
+        self.batches, self.most_bytes = batches, batches.most_bytes
+
+    def __getitem__(self, key):
+        self.batches[key]
+        return os.getpid(), psutil.Process().memory_full_info().uss
+
+
+@pytest.mark.skipif(not FORKS, reason="only forked workers share memory")
 def test_workers_share_a_million_boxes_without_copying_them(few):
-    """A forked worker copies each page on which it touches a Python object, and there are none."""
+    """A forked worker copies each page on which it touches a Python object."""
     record = open_dataset(few).splits["train"][0]
-    crowded = replace(record, annotations=truth([(1, 1, 50, 50)] * 8))
-    batches = Batches([crowded] * 120_000, ModelSpec(names=["a"], size=32), Recipe(batch=64), 0)
-    assert len(batches.labels) == 960_000
-    held = [*vars(batches).values(), *vars(batches.images).values()]
-    assert all(value.dtype != object for value in held if isinstance(value, np.ndarray))
-    assert not any(len(value) > 2 for value in held if isinstance(value, list | tuple | dict))
+    records = [replace(record, annotations=truth([(1, 1, 50, 50)] * 100)) for _ in range(10_000)]
+    recipe = Recipe(batch=64, augment={"mosaic": 0})
+    batches = Batches(records, ModelSpec(names=["a"], size=32), recipe, 0)
+    keys = [BatchKey(step, 0) for step in range(16)]
+    workers, own_bytes = zip(
+        *load_ahead(Watched(batches), keys, 1, torch.device("cpu")), strict=True
+    )
+    assert len(batches.labels) == 1_000_000 and os.getpid() not in workers
+    # Touching the 1,000 records themselves would copy 4 MB.
+    assert own_bytes[-1] - own_bytes[1] < 1_500_000
+
+
+@pytest.mark.parametrize(("free", "workers"), [(2**30, 16), (64 * 2**20, 1), (2**24, 0)])
+def test_workers_fit_in_the_shared_memory(free, workers, monkeypatch):
+    monkeypatch.setattr(host, "SHARED_MEMORY", ".")
+    monkeypatch.setattr(host, "usable_memory", lambda: 2**40)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
+    assert host.workers_with_room(16, 16 * 3 * 416**2) == workers
+
+
+def test_the_image_cache_follows_the_containers_memory(monkeypatch):
+    monkeypatch.setattr("yolo_ghost.cgroups.memory_headrooms", lambda: [3 * 2**20])
+    assert host.image_cache_bytes(0) == 2**20
+
+
+def test_images_of_rare_classes_are_drawn_more_often(few):
+    record = open_dataset(few).splits["train"][0]
+    labels = [[0]] * 96 + [[0, 1, 1]] * 4
+    records = [replace(record, annotations=truth([(1, 1, 9, 9)] * len(row), row)) for row in labels]
+    recipe = Recipe(batch=100, repeat_threshold=0.36)
+    batches = Batches(records, ModelSpec(names=["a", "b"], size=32), recipe, 0)
+    # The rare class is in 4% of the images, which then count (0.36 / 0.04) ** 0.5 = 3 times.
+    drawn = np.array([batches._indices(epoch) for epoch in range(50)])
+    assert (drawn >= 96).mean() == pytest.approx(12 / 108, abs=0.01)
+    assert len(np.unique(drawn)) == 100

@@ -1,3 +1,5 @@
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -14,9 +16,11 @@ from yolo_ghost.errors import InputError
 from yolo_ghost.spec import BackboneSpec
 from yolo_ghost.training.adapters import Adapters
 from yolo_ghost.training.batches import Batches, BatchKey
-from yolo_ghost.training.distill import Student
+from yolo_ghost.training.distill import Crops, DistillLoop, Student
+from yolo_ghost.training.epochs import EpochLoop
+from yolo_ghost.training.image_store import ImageStore
 from yolo_ghost.training.learner import Learner
-from yolo_ghost.training.loop import Loop
+from yolo_ghost.training.schedule import Schedule
 from yolo_ghost.training.teacher import Teacher
 from yolo_ghost.training.team import Team
 from yolo_ghost.weights.file import load_network, read_state
@@ -71,7 +75,7 @@ def test_an_overflow_leaves_a_checkpoint_that_can_be_written(trained):
     for module in (learner.network.backbone.stem, learner.adapters[3]):
         module.norm.running_var[0] = torch.nan
     learner._mend_statistics()
-    assert all(value.isfinite().all() for value in learner.state().values())
+    assert all(value.isfinite().all() for value in learner.state.tensors().values())
 
 
 def test_a_teacher_cannot_join_a_resumed_run(trained, shapes):
@@ -86,7 +90,7 @@ def test_training_with_a_teacher_draws_the_backbone_towards_it(trained, few):
         batches = Batches(open_dataset(few).splits["train"], network.spec.resized(64), recipe, 0)
         learner = Learner(network, recipe, Team(torch.device("cpu")))
         learner.meet_teacher(batches)
-        pixels, targets = batches[BatchKey(0, 0)]
+        pixels, targets, _ = batches[BatchKey(0, 0)]
         for step in range(10):
             learner.step(pixels, targets, step, 1, frozen=False)
         features = network.backbone(network.normalise(pixels))
@@ -98,16 +102,16 @@ def test_training_with_a_teacher_draws_the_backbone_towards_it(trained, few):
 def test_a_run_with_a_teacher_resumes_exactly_and_its_model_stands_alone(trained, few, monkeypatch):
     options = QUICK | {"init": trained.best, "epochs": 3, "set": {"teacher": "resnet10t"}}
     whole = yolo_ghost.train(few, out="whole", **options)
-    end_epoch = Loop._end_epoch
+    end_epoch = EpochLoop._end_epoch
 
     def stop_in_the_middle(loop):
         end_epoch(loop)
         if len(loop.progress.history) == 2:
-            loop._save()
+            loop.save()
             sys.exit()
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Loop, "_end_epoch", stop_in_the_middle)
+        patch.setattr(EpochLoop, "_end_epoch", stop_in_the_middle)
         yolo_ghost.train(few, out="broken", **options)
     broken = yolo_ghost.train(few, out="broken", resume=True)
     states = (read_state(run.last, training=True) for run in (whole, broken))
@@ -115,31 +119,46 @@ def test_a_run_with_a_teacher_resumes_exactly_and_its_model_stands_alone(trained
     assert read_state(whole.best).keys() == read_state(trained.best).keys()
 
 
-def test_distilling_lowers_the_loss_and_gives_weights_to_train_from(cli, few, monkeypatch):
+@pytest.fixture
+def small_crops(monkeypatch):
     monkeypatch.setattr("yolo_ghost.training.distill.CROPS", ((0, 64),))
     monkeypatch.setattr("yolo_ghost.training.distill.BATCH", 8)
-    monkeypatch.setattr("yolo_ghost.training.distill.CHECKPOINT_SECONDS", 0)
-    options = [
-        "distill",
-        "--images",
-        few,
-        "--out",
-        "b.safetensors",
-        "--teacher",
-        "resnet10t",
-        "--minutes",
-        0.2,
-    ]
+
+
+def test_distilling_lowers_the_loss(few, small_crops, monkeypatch):
+    crops = Crops(ImageStore(sorted(few.glob("images/train/*")), (128, 128), 2**30))
+
+    def loss_after_steps(learning_rate):
+        monkeypatch.setattr("yolo_ghost.training.distill.LEARNING_RATE", learning_rate)
+        torch.manual_seed(0)
+        loop = DistillLoop(BackboneSpec(), "resnet10t", Path("c"), 0, Team(torch.device("cpu")))
+        loop.schedule = Schedule(15, None)
+        loop.run(crops, 0, resume=False)
+        unseen = crops[1000, 64]
+        return loop.student(unseen, loop.teacher(unseen)).item()
+
+    assert loss_after_steps(0.01) < 0.8 * loss_after_steps(0)
+
+
+def test_distilling_resumes_after_a_signal_and_gives_weights_to_train_from(
+    cli, few, small_crops, monkeypatch
+):
+    options = ["distill", "--images", few, "--out", "b.safetensors", "--teacher", "resnet10t"]
+    options += ["--minutes", 0.5]
+    step = DistillLoop.step
+
+    def signalled(loop, batch):
+        os.kill(os.getpid(), signal.SIGTERM)
+        step(loop, batch)
+
     with monkeypatch.context() as patch:
-        patch.setattr(
-            "yolo_ghost.training.distill.log.info",
-            lambda *_: (_ for _ in ()).throw(KeyboardInterrupt),
-        )
+        patch.setattr(DistillLoop, "step", signalled)
         assert cli(*options).status == 130
     assert cli(*options).status == 2
-    monkeypatch.setattr("yolo_ghost.training.distill.CHECKPOINT_SECONDS", 60)
-    run = cli(*options, "--resume")
-    assert float(run.out.split("loss ")[1].split()[0]) < 1.5
+    Path("b.safetensors").write_text("a user's file")
+    assert "would overwrite" in cli(*options, "--resume").err
+    Path("b.safetensors").unlink()
+    assert "16 crops" in cli(*options, "--resume", "--minutes", 0.01).out
     result = yolo_ghost.train(few, **QUICK | {"init": "b.safetensors", "set": {"freeze": 1}})
     key = "backbone.stem.conv.weight"
     assert torch.equal(read_state(result.best)[key], read_state(Path("b.safetensors"))[key])

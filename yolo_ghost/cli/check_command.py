@@ -61,7 +61,6 @@ def run(options: Namespace) -> int:
     if options.out:
         reports.write_sample_sheets(dataset, options.out)
         shared.say(options, f"Sample sheets: {options.out}")
-    shared.say(
-        options, shared.next_command("train", *shared.data_arguments(options), "--minutes", 10)
-    )
+    data = shared.data_arguments(options.data, options.classes)
+    shared.say(options, shared.next_command("train", *data, "--minutes", 10))
     return 1 if dataset.skipped else 0

@@ -45,9 +45,9 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 }
 
 
-def add(parser: ArgumentParser, *names: str) -> None:
+def add(parser: ArgumentParser, *names: str, **changes: Any) -> None:
     for name in names:
-        parser.add_argument(f"--{name}", **_ARGUMENTS[name])
+        parser.add_argument(f"--{name}", **_ARGUMENTS[name] | changes)
 
 
 def keywords(options: Namespace, *left_out: str) -> dict[str, Any]:
@@ -77,5 +77,5 @@ def next_command(*words: object) -> str:
     return f"Next: yolo-ghost {shlex.join(map(str, words))}"
 
 
-def data_arguments(options: Namespace) -> list[str]:
-    return ["--data", options.data, *(["--classes", options.classes] if options.classes else [])]
+def data_arguments(data: object, classes: object) -> list[object]:
+    return ["--data", data, *(["--classes", classes] if classes else [])]

@@ -6,7 +6,8 @@ from yolo_ghost.cli import shared
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    shared.add(parser, "data", "cfg")
+    shared.add(parser, "data", required=False)
+    shared.add(parser, "cfg")
     parser.add_argument(
         "--out",
         metavar="DIR",
@@ -31,20 +32,13 @@ def run(options: Namespace) -> int:
     result = api.train(**shared.keywords(options))
     # Under torchrun, only the leader still logs.
     if logging.getLogger("yolo_ghost").isEnabledFor(logging.INFO):
+        scores = f"AP50 {result.ap50:.3f}, AP {result.ap:.3f}"
+        data = shared.data_arguments(result.data, result.classes)
+        model = ["--model", result.best, "--out", result.out / "eval"]
         shared.say(
             options,
-            f"Best on validation: AP50 {result.ap50:.3f}, AP {result.ap:.3f} ({result.epochs} "
-            "epochs)",
-            f"Model: {result.best}; its curves and settings are beside it",
-            shared.next_command(
-                "eval",
-                *shared.data_arguments(options),
-                "--split",
-                "val",
-                "--model",
-                result.best,
-                "--out",
-                result.out / "eval",
-            ),
+            f"Best on validation: {scores} (epoch {result.best_epoch} of {result.epochs})",
+            f"Model: {result.best}, or {result.onnx} where there is no torch",
+            shared.next_command("eval", *data, "--split", "val", *model),
         )
     return 1 if result.skipped_files else 0

@@ -44,7 +44,7 @@ def quantise(model: Any, paths: Sequence[str], spec: ModelSpec) -> Any:
             nncf.Dataset(chosen, feed),
             subset_size=len(chosen),
             preset=nncf.QuantizationPreset.MIXED,
-            ignored_scope=nncf.IgnoredScope(patterns=list(KEPT_IN_FLOAT), validate=False),
+            ignored_scope=nncf.Scope(patterns=list(KEPT_IN_FLOAT), validate=False),
             # Without VNNI, a CPU's 8-bit products saturate unless the weights have 7 bits.
             advanced_parameters=nncf.AdvancedQuantizationParameters(
                 overflow_fix=nncf.OverflowFix.ENABLE

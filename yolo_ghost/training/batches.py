@@ -1,6 +1,8 @@
 """Training batches. Each depends only on its key, so workers and resuming cannot change it."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,8 @@ from torch import Tensor
 from yolo_ghost.boxes import Floats, Integers
 from yolo_ghost.config import Augmentation, Recipe
 from yolo_ghost.data.augment import Augmenter, Example, Framing
-from yolo_ghost.preprocess import Placement
+from yolo_ghost.errors import InputError
+from yolo_ghost.preprocess import PADDING, Placement
 from yolo_ghost.spec import STRIDES, ModelSpec
 from yolo_ghost.structures import Record
 from yolo_ghost.training.image_store import ImageStore
@@ -28,6 +31,13 @@ HARDENED = ("mixup", "aspect")
 class BatchKey(NamedTuple):
     step: int
     progress: float
+
+
+class Batch(NamedTuple):
+    pixels: Tensor
+    targets: Targets
+    # Why images could not be read. Each is replaced by a blank.
+    unreadable: list[str]
 
 
 def _room_for(shares: Floats) -> Floats:
@@ -51,7 +61,7 @@ def augmentation_at(epoch: float, recipe: Recipe) -> Augmentation:
     )
 
 
-class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
+class Batches(torch.utils.data.Dataset[Batch]):
     """Labels lie in a few flat arrays, which forked workers share without copying."""
 
     def __init__(
@@ -83,8 +93,16 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         self.shares = placed / spec.size
         self._order = -1, np.empty(0, int)
 
-    def example(self, index: int) -> Example:
-        pixels, rows = self.images[index], slice(*self.starts[index : index + 2])
+    @property
+    def most_bytes(self) -> int:
+        return 3 * self.batch * math.prod(self.spec.size)
+
+    def example(self, index: int, unreadable: list[str]) -> Example:
+        try:
+            pixels, rows = self.images[index], slice(*self.starts[index : index + 2])
+        except InputError as error:
+            unreadable.append(str(error))
+            pixels, rows = np.full((1, 1, 3), PADDING, np.uint8), slice(0)
         return Example(pixels, self.fractions[rows] * (pixels.shape[1::-1] * 2), self.labels[rows])
 
     def _indices(self, step: int) -> list[int]:
@@ -101,7 +119,7 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
             self._order = epoch, random.permutation(rows)
         return self._order[1][position, self.rank].tolist()
 
-    def __getitem__(self, key: BatchKey) -> tuple[Tensor, Targets]:
+    def __getitem__(self, key: BatchKey) -> Batch:
         recipe, stride, indices = self.recipe, STRIDES[-1], self._indices(key.step)
         share = recipe.start_size + (1 - recipe.start_size) * min(key.progress / GROWTH, 1)
         size = np.maximum(np.round(np.multiply(self.spec.size, share / stride)), 1) * stride
@@ -113,10 +131,11 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         canvas = (np.ceil(np.round(size * filled) / stride).clip(1) * stride).astype(int)
         settings = augmentation_at(key.step / self.steps_an_epoch, recipe)
         examples = []
+        unreadable: list[str] = []
         for slot, index in enumerate(indices, self.rank * self.batch):
             random = np.random.default_rng([recipe.seed, 1, key.step, slot])
             augment = Augmenter(
-                self.example,
+                partial(self.example, unreadable=unreadable),
                 len(self.images),
                 settings,
                 Framing(size, canvas, self.spec.resize == "stretch"),
@@ -126,4 +145,5 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Targets]]):
         pixels, xyxy, labels = zip(*examples, strict=True)
         owners = np.repeat(np.arange(len(examples)), list(map(len, labels)))
         columns = owners, np.concatenate(xyxy).astype(np.float32), np.concatenate(labels)
-        return torch.from_numpy(np.stack(pixels)), Targets(*map(torch.from_numpy, columns))
+        targets = Targets(*map(torch.from_numpy, columns))
+        return Batch(torch.from_numpy(np.stack(pixels)), targets, unreadable)

@@ -4,7 +4,6 @@ import itertools
 import json
 import logging
 import math
-import time
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -22,20 +21,25 @@ from yolo_ghost.devices import (
     lay_out,
     mixed_precision,
     suits_kernels,
+    to_device,
 )
 from yolo_ghost.errors import InputError
 from yolo_ghost.media.images import read_header
 from yolo_ghost.models.network import Normalise, build_backbone
+from yolo_ghost.outputs import DISTILLED, Output
 from yolo_ghost.preprocess import resize
-from yolo_ghost.progress import progress_bar
 from yolo_ghost.results import DistillResult
 from yolo_ghost.spec import Architecture, BackboneSpec
+from yolo_ghost.storage import claim, write_outputs
 from yolo_ghost.training import host
 from yolo_ghost.training.adapters import Adapters
+from yolo_ghost.training.checkpoint import TrainingState, locked
 from yolo_ghost.training.image_store import ImageStore
+from yolo_ghost.training.loop import Loop
 from yolo_ghost.training.optimiser import Optimiser
 from yolo_ghost.training.schedule import Schedule
 from yolo_ghost.training.teacher import Teacher
+from yolo_ghost.training.team import Team
 from yolo_ghost.weights.file import (
     TRAINING,
     load_state,
@@ -43,6 +47,7 @@ from yolo_ghost.weights.file import (
     read_metadata,
     read_state,
     under,
+    weights_bytes,
     write_weights,
 )
 
@@ -54,8 +59,7 @@ WEIGHT_DECAY = 0.02
 # From this progress on, crops have this side. Small ones teach more in a second.
 CROPS = ((0.0, 128), (0.75, 192), (0.92, 256))
 SOURCE_SIZE = (416, 416)
-CHECKPOINT_SECONDS = 120
-SMALLER = "choose a smaller teacher"
+CLOSING_SECONDS = 2.0
 
 
 class Student(nn.Module):
@@ -74,6 +78,7 @@ class Crops(torch.utils.data.Dataset[Tensor]):
 
     def __init__(self, images: ImageStore) -> None:
         self.images = images
+        self.most_bytes = 3 * BATCH * CROPS[-1][1] ** 2
 
     def __getitem__(self, key: tuple[int, int]) -> Tensor:
         step, side = key
@@ -96,6 +101,60 @@ class Crops(torch.utils.data.Dataset[Tensor]):
         )
 
 
+class DistillLoop(Loop):
+    def __init__(
+        self, spec: BackboneSpec, teacher_name: str, checkpoint: Path, deadline: float, team: Team
+    ) -> None:
+        super().__init__(Schedule(None, deadline), team)
+        self.schedule.reserve = CLOSING_SECONDS
+        self.spec, self.checkpoint = spec, checkpoint
+        kernels = suits_kernels(spec.architecture, team.device)
+        precision = mixed_precision(team.device)
+        self.precision = None if kernels else precision
+        self.teacher = Teacher(teacher_name, precision)
+        self.student = Student(spec, self.teacher.channels)
+        lay_out(self.teacher, team.device, False)
+        lay_out(self.student, team.device, kernels)
+        scale_loss = precision == torch.float16
+        self.optimiser = Optimiser(self.student, LEARNING_RATE, WEIGHT_DECAY, True, scale_loss)
+        self.state = TrainingState({"student": self.student}, self.optimiser)
+        self._recent: deque[Tensor] = deque(maxlen=50)
+
+    @property
+    def loss(self) -> float:
+        return torch.stack(list(self._recent)).mean().item()
+
+    def run(self, crops: Crops, workers: int, resume: bool) -> None:
+        student, schedule, device = self.student, self.schedule, self.team.device
+        samples = [crops[step, 192].to(device) for step in range(4)]
+        self.teacher.meet(student.normalise, student.backbone, student.adapters, samples)
+        if resume:
+            saved = json.loads(read_metadata(self.checkpoint)[TRAINING])
+            schedule.step, schedule.progress = saved["step"], saved["progress"]
+            self.state.restore(self.checkpoint)
+        keys = (
+            (step, max(side for begin, side in CROPS if begin <= schedule.progress))
+            for step in itertools.count(schedule.step)
+        )
+        self.run_steps(host.load_ahead(crops, keys, workers, device))
+
+    def step(self, batch: Tensor) -> None:
+        pixels = to_device(batch, self.team.device)
+        targets = self.teacher(pixels)
+        with autocast(self.team.device, self.precision):
+            loss = self.student(pixels, targets)
+        self.optimiser.step(loss, self.schedule.rate())
+        self._recent.append(loss.detach())
+
+    def after_step(self) -> str:
+        return f"{self.schedule.step * BATCH} crops"
+
+    def write_checkpoint(self) -> None:
+        progress = json.dumps({"step": self.schedule.step, "progress": self.schedule.progress})
+        write_weights(self.checkpoint, self.spec, self.state.tensors(), progress)
+        log.info("%d crops, loss %.4f", self.schedule.step * BATCH, self.loss)
+
+
 def distill_backbone(
     paths: list[Path],
     out: Path,
@@ -107,67 +166,24 @@ def distill_backbone(
     init: Path | None,
 ) -> DistillResult:
     checkpoint = out.with_suffix(".resume.safetensors")
-    if resume and not checkpoint.exists():
-        raise InputError(f"{checkpoint}: there is nothing to resume")
-    if not resume and (out.exists() or checkpoint.exists()):
-        raise InputError(f"{out}: holds another run; choose another --out, or add --resume")
-    for path in paths:
-        read_header(path)
-    host.keep_freed_memory()
-    torch.manual_seed(0)
-    device, spec = choose_device(device_name), BackboneSpec(architecture=shape)
-    kernels, workers = suits_kernels(shape, device), host.loader_workers(device)
-    precision = mixed_precision(device)
-    teacher = Teacher(teacher_name, precision)
-    student = Student(spec, teacher.channels)
-    if init:
-        load_state(student.backbone, under("backbone", read_state(init)), init)
-    lay_out(teacher, device, False)
-    lay_out(student, device, kernels)
-    crops = Crops(ImageStore(paths, SOURCE_SIZE, host.image_cache_bytes(workers)))
-    samples = [crops[step, 192].to(device) for step in range(4)]
-    with enough_memory(SMALLER):
-        teacher.meet(student.normalise, student.backbone, student.adapters, samples)
-    optimiser = Optimiser(student, LEARNING_RATE, WEIGHT_DECAY, True, precision == torch.float16)
-
-    saved = {"step": 0, "progress": 0.0}
-    if resume:
-        saved = json.loads(read_metadata(checkpoint)[TRAINING])
-        state = read_state(checkpoint, training=True)
-        load_state(student, under(f"{TRAINING}.student", state), checkpoint)
-        optimiser.restore(under(f"{TRAINING}.optimiser", state))
-    schedule = Schedule(None, deadline, int(saved["step"]), saved["progress"])
-    schedule.reserve = 2
-
-    def keys() -> Any:
-        for step in itertools.count(schedule.step):
-            yield step, max(side for begin, side in CROPS if begin <= schedule.progress)
-
-    loader = host.load_ahead(crops, keys(), workers, device)
-    recent: deque[Tensor] = deque(maxlen=50)
-    last_saved = time.monotonic()
-    with progress_bar(schedule.progress) as bar, enough_memory(SMALLER):
-        for batch in loader:
-            pixels = batch.to(device, non_blocking=True)
-            targets = teacher(pixels)
-            with autocast(device, None if kernels else precision):
-                loss = student(pixels, targets)
-            optimiser.step(loss, schedule.rate())
-            recent.append(loss.detach())
-            schedule.advance()
-            bar.update(schedule.progress - bar.n)
-            if schedule.done:
-                break
-            if time.monotonic() - last_saved > CHECKPOINT_SECONDS:
-                state = prefixed("student", student.state_dict()) | prefixed(
-                    "optimiser", optimiser.state()
-                )
-                progress = json.dumps({"step": schedule.step, "progress": schedule.progress})
-                write_weights(checkpoint, spec, prefixed(TRAINING, state), progress)
-                log.info(
-                    "%d crops, loss %.4f", schedule.step * BATCH, torch.stack(list(recent)).mean()
-                )
-                last_saved = time.monotonic()
-    write_weights(out, spec, prefixed("backbone", student.backbone.state_dict()))
-    checkpoint.unlink(missing_ok=True)
-    return DistillResult(out, schedule.step * BATCH, torch.stack(list(recent)).mean().item())
+    with locked(out.with_name(f".{out.name}.lock"), out), enough_memory("choose a smaller teacher"):
+        if resume and not checkpoint.exists():
+            raise InputError(f"{checkpoint}: there is nothing to resume")
+        if not resume and (out.exists() or checkpoint.exists()):
+            raise InputError(f"{out}: holds another run; choose another --out, or add --resume")
+        claim([Output(out, DISTILLED)])
+        for path in paths:
+            read_header(path)
+        host.keep_freed_memory()
+        torch.manual_seed(0)
+        spec, device = BackboneSpec(architecture=shape), choose_device(device_name)
+        loop = DistillLoop(spec, teacher_name, checkpoint, deadline, Team(device))
+        if init:
+            load_state(loop.student.backbone, under("backbone", read_state(init)), init)
+        workers = host.loader_workers(device)
+        images = ImageStore(paths, SOURCE_SIZE, host.image_cache_bytes(workers))
+        loop.run(Crops(images), workers, resume)
+        backbone = prefixed("backbone", loop.student.backbone.state_dict())
+        write_outputs({Output(out, DISTILLED): weights_bytes(out, spec, backbone)})
+        checkpoint.unlink(missing_ok=True)
+    return DistillResult(out, loop.schedule.step * BATCH, loop.loss)

@@ -1,19 +1,24 @@
 """Fitting a training process to the machine's memory and cores."""
 
 import ctypes
+import os
 import platform
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import cv2
-import psutil
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from yolo_ghost.concurrency import FORKS, usable_cores
+from yolo_ghost.concurrency import FORKS, usable_cores, usable_memory
 from yolo_ghost.errors import InputError
+from yolo_ghost.signals import outlast_stop
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+# Batches travel from workers through this folder, which Docker limits to 64 MB.
+SHARED_MEMORY = "/dev/shm"
+PREFETCHED = 2
 
 
 def keep_freed_memory() -> None:
@@ -33,11 +38,21 @@ def loader_workers(device: torch.device, processes: int = 1) -> int:
 
 def image_cache_bytes(workers: int, processes: int = 1) -> int:
     """Forked workers share the parent's images; any others would each need a copy."""
-    return psutil.virtual_memory().available // (3 * processes) if FORKS or not workers else 0
+    return usable_memory() // (3 * processes) if FORKS or not workers else 0
+
+
+def workers_with_room(workers: int, batch_bytes: int) -> int:
+    """As many as can keep their batches in half of this process's part of the shared memory."""
+    room = usable_memory()
+    if os.path.isdir(SHARED_MEMORY):
+        room = min(room, shutil.disk_usage(SHARED_MEMORY).free)
+    batches = room // (2 * int(os.environ.get("LOCAL_WORLD_SIZE", "1")) * batch_bytes)
+    return max(0, min(workers, (batches - 1) // PREFETCHED))
 
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
+    outlast_stop()
 
 
 class _Attempts(Dataset[Any]):
@@ -55,13 +70,15 @@ class _Attempts(Dataset[Any]):
 
 def load_ahead(
     batches: Any, keys: Iterable[Any], workers: int, device: torch.device
-) -> Iterator[Any]:
-    """`batches` gives a whole batch for each key."""
+) -> Generator[Any, None, None]:
+    """`batches` gives a whole batch for each key, of at most `batches.most_bytes`."""
+    workers = workers_with_room(workers, batches.most_bytes)
     loader = DataLoader(
         _Attempts(batches),
         None,
         sampler=keys,
         num_workers=workers,
+        prefetch_factor=PREFETCHED if workers else None,
         pin_memory=device.type == "cuda",
         worker_init_fn=_start_worker,
         multiprocessing_context="fork" if FORKS and workers else None,

@@ -1,7 +1,6 @@
 """The network being trained, with its optimiser and its running average."""
 
 import copy
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,11 +12,11 @@ from yolo_ghost.models.layers import Backbone, fold_norms
 from yolo_ghost.models.network import Network
 from yolo_ghost.training.adapters import STAGES, Adapters
 from yolo_ghost.training.batches import Batches, BatchKey
+from yolo_ghost.training.checkpoint import TrainingState
 from yolo_ghost.training.loss import DetectionLoss, Targets
 from yolo_ghost.training.optimiser import Optimiser
 from yolo_ghost.training.teacher import Teacher
 from yolo_ghost.training.team import Team
-from yolo_ghost.weights.file import TRAINING, State, load_state, prefixed, under
 
 # The average looks back over this share of the steps so far, and never over more than this many.
 AVERAGED_SHARE = 0.05
@@ -58,8 +57,7 @@ class Learner:
         reduced = mixed_precision(team.device) if recipe.mixed_precision else None
         self.precision = None if kernels else reduced
         self.loss = DetectionLoss(network.spec, recipe.assignment == "dynamic").to(team.device)
-        # What a checkpoint holds beside the average and the optimiser.
-        self._resumed: dict[str, nn.Module] = {"network": network}
+        saved: dict[str, nn.Module] = {"network": network}
         self.teacher, self.adapters = None, None
         if recipe.teacher:
             self.teacher = Teacher(recipe.teacher, reduced)
@@ -68,7 +66,7 @@ class Learner:
             )
             lay_out(self.teacher, team.device, False)
             lay_out(self.adapters, team.device, kernels)
-            self._resumed |= {"adapters": self.adapters, "teacher": self.teacher.standardise}
+            saved |= {"adapters": self.adapters, "teacher": self.teacher.standardise}
         self.optimiser = Optimiser(
             nn.ModuleList([network, self.adapters or nn.Identity()]),
             recipe.learning_rate,
@@ -80,6 +78,7 @@ class Learner:
                 1.0 if recipe.backbone_rate is None else recipe.backbone_rate,
             ),
         )
+        self.state = TrainingState(saved, self.optimiser)
         self._frozen: bool | None = None
         self._model: Any = None
         self._ours, self._averaged = (
@@ -118,15 +117,14 @@ class Learner:
         losses = torch.stack(self.loss(self.network.heads, maps, targets))
         taught = 0 if distance is None else self.recipe.teacher_weight * distance
         self.optimiser.step(losses.sum() + taught, rate)
-        if self.precision == torch.float16:
-            self._mend_statistics()
+        self._mend_statistics()
         torch._foreach_lerp_(
             self._averaged, self._ours, 1 / min(1 + AVERAGED_SHARE * step, MOST_AVERAGED_STEPS)
         )
         return losses.detach()
 
     def _mend_statistics(self) -> None:
-        """An overflow in fp16 would stay in the norms' statistics, so the average's replace it."""
+        """One overflow would stay in the norms' statistics, so the average's replace it."""
         ours, averaged = (
             [b for b in n.buffers() if b.ndim == 1] for n in (self.network, self.average)
         )
@@ -140,20 +138,3 @@ class Learner:
         """Each process has norm statistics of its own batches; all take the leader's."""
         self.team.copy_leaders_buffers(self.network)
         self.team.copy_leaders_buffers(self.average)
-
-    def state(self) -> State:
-        """The average as an ordinary model, and beside it what resuming needs."""
-        resumed = prefixed("optimiser", self.optimiser.state())
-        for name, module in self._resumed.items():
-            resumed |= prefixed(name, module.state_dict())
-        return self.average.state_dict() | prefixed(TRAINING, resumed)
-
-    def restore(self, state: Mapping[str, Tensor], source: object) -> None:
-        load_state(
-            self.average,
-            {key: value for key, value in state.items() if not key.startswith(TRAINING)},
-            source,
-        )
-        for name, module in self._resumed.items():
-            load_state(module, under(f"{TRAINING}.{name}", state), source)
-        self.optimiser.restore(under(f"{TRAINING}.optimiser", state))

@@ -3,18 +3,26 @@
 import csv
 import io
 import logging
+import math
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from yolo_ghost.config import Recipe
 from yolo_ghost.errors import InputError
+from yolo_ghost.outputs import HELD_OUT, ONNX, TRAINING_CHART, Output
 from yolo_ghost.spec import validated
-from yolo_ghost.storage import write_whole
+from yolo_ghost.storage import claim, write_whole
 from yolo_ghost.text import parse_json
+from yolo_ghost.training.checkpoint import locked
 from yolo_ghost.weights.file import TRAINING, read_metadata
 
 log = logging.getLogger(__name__)
+
+# JSON has no NaN, and holds null in its place.
+Loss = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 
 
 class Epoch(BaseModel):
@@ -24,15 +32,18 @@ class Epoch(BaseModel):
     images: int = 0
     seconds: float = 0
     learning_rate: float = 0
-    box_loss: float = 0
-    objectness_loss: float = 0
-    class_loss: float = 0
+    box_loss: Loss = 0
+    objectness_loss: Loss = 0
+    class_loss: Loss = 0
     AP: float | None = None
     AP50: float | None = None
 
 
 class Progress(BaseModel):
     recipe: Recipe
+    # The absolute paths of --data and --classes, as a file name's bytes in percent-encoding.
+    data: str | None = None
+    classes: str | None = None
     # A run has a number of steps, or else seconds left.
     steps: int | None
     seconds_left: float | None
@@ -49,23 +60,30 @@ class RunFolder:
         self.path = path
         self.best, self.last = path / "best.safetensors", path / "last.safetensors"
         self.metrics, self.config = path / "metrics.csv", path / "config.yaml"
+        self.onnx = Output(path / "best.onnx", ONNX)
+        self.curves = Output(path / "curves.png", TRAINING_CHART)
+        self.held_out = Output(path / "held_out.txt", HELD_OUT)
 
-    def saved_progress(self, resume: bool) -> Progress | None:
-        """None for a fresh start, which a run stopped before its first checkpoint also gets."""
+    def locked(self) -> AbstractContextManager[None]:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path}: is a file, and --out needs a folder")
+        return locked(self.path / ".lock", self.path)
+
+    def saved_progress(self, resume: bool) -> Progress | None:
+        """None for a fresh start."""
         taken = any(file.exists() for file in (self.best, self.last, self.metrics, self.config))
         if taken and not resume:
             raise InputError(
                 f"{self.path}: holds another run; choose another --out, or add --resume"
             )
-        if not self.last.exists():
-            if self.best.exists():
-                raise InputError(
-                    f"{self.last}: is missing, so the run cannot be resumed; to train on, use "
-                    f"--init {self.best} with a new --out"
-                )
+        claim([self.onnx, self.curves, self.held_out])
+        if not resume:
             return None
+        if not self.last.exists():
+            advice = "correct --out, or leave out --resume to start a new one"
+            if self.best.exists():
+                advice = f"to train on, use --init {self.best} with a new --out"
+            raise InputError(f"{self.last}: is missing, so there is no run to resume; {advice}")
         text = read_metadata(self.last).get(TRAINING)
         if text is None:
             raise InputError(f"{self.last}: holds a model but no training state")

@@ -8,7 +8,7 @@ from yolo_ghost.config import Recipe, load_recipe, overridden
 from yolo_ghost.errors import InputError
 from yolo_ghost.storage import PathLike
 from yolo_ghost.training.batches import HARDENED
-from yolo_ghost.training.run_folder import RunFolder
+from yolo_ghost.training.run_folder import Progress, RunFolder
 from yolo_ghost.training.start import Start
 from yolo_ghost.training.team import Team
 
@@ -38,25 +38,41 @@ def completed(recipe: Recipe, start: Start, images: int, team: Team) -> Recipe:
     return recipe.model_copy(update=filled | {"batch": batch})
 
 
-def check_same_run(
-    saved: Recipe, cfg: PathLike | None, settings: Mapping[str, Any], folder: RunFolder
-) -> None:
-    """What a resuming command leaves unsaid is taken from the run."""
+def _given_settings(cfg: PathLike | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted key, those that the recipe's file or the command names."""
     given: dict[str, Any] = {}
     for key, value in load_recipe(cfg, settings).model_dump(exclude_unset=True).items():
-        given |= (
-            {f"{key}.{name}": inner for name, inner in value.items()}
-            if isinstance(value, dict)
-            else {key: value}
-        )
+        if isinstance(value, dict):
+            given |= {f"{key}.{name}": inner for name, inner in value.items()}
+        elif value is not None:
+            given[key] = value
+    return given
+
+
+def check_same_run(
+    progress: Progress,
+    cfg: PathLike | None,
+    settings: Mapping[str, Any],
+    timed: bool,
+    folder: RunFolder,
+) -> None:
+    """Refuse what a resumed run would ignore. What the command leaves unsaid is the run's."""
+    train_on = f"start a new run with --init {folder.best if folder.best.exists() else folder.last}"
+    if progress.share_done >= 1 and (timed or "epochs" in settings):
+        raise InputError(f"{folder.path}: that run is finished; to train on, {train_on}")
+    if timed and progress.steps:
+        raise InputError(f"{folder.path}: that run is set in epochs; resume it without --minutes")
+    saved, given = progress.recipe, _given_settings(cfg, settings)
+    given.pop("workers", None)
+    if saved.init is None and given.get("init") == "bundled":
+        del given["init"]
+    if not progress.steps and "epochs" not in settings:
+        given.pop("epochs", None)  # --minutes replaced those of the recipe's file.
+    if progress.steps_an_epoch == 1 and given.get("batch", 0) > (saved.batch or 0):
+        del given["batch"]  # It was cut to the size of the data set.
     for key, value in overridden(saved.model_dump(), given, "settings"):
-        before = getattr(saved, key)
-        if value is None or key == "workers" or (key, before) == ("init", None):
-            continue
-        # A batch may have been cut to the size of the data set, and --minutes replaces epochs.
-        overruled = (key == "batch" and value > before) or (key == "epochs" and before is None)
-        if (value or None) != (before or None) and not overruled:
+        if (value or None) != (getattr(saved, key) or None):
             raise InputError(
                 f"{folder.path}: that run has another {key} (see {folder.config.name}); "
-                f"resume it as it was, or start a new run with --init {folder.best}"
+                f"resume it as it was, or {train_on}"
             )

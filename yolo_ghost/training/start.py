@@ -37,6 +37,8 @@ from yolo_ghost.weights.foreign import backbone_state, imagenet_file, read_check
 
 log = logging.getLogger(__name__)
 
+NAMES_LISTED = 20
+
 
 class Start(NamedTuple):
     """Weights for a whole detector (with a `ModelSpec`), for a backbone alone, or none."""
@@ -118,14 +120,25 @@ def starting_network(
     else:
         spec = spec.model_copy(update={"anchors": recipe.anchors})
     network = build_network(spec, "the recipe")
+    with_boxes = {int(label) for record in records for label in record.annotations.labels}
+    if absent := [name for label, name in enumerate(spec.names) if label not in with_boxes]:
+        listed = ", ".join(absent[:NAMES_LISTED]) + (", ..." if absent[NAMES_LISTED:] else "")
+        log.warning(
+            "%d classes have no boxes in train, so the model will not find them: %s",
+            len(absent),
+            listed,
+        )
     if isinstance(start.spec, ModelSpec):
-        load_state(network, start.state | _adapted_heads(network, start, start.spec), start.source)
+        heads = _adapted_heads(network, start, start.spec, with_boxes)
+        load_state(network, start.state | heads, start.source)
     elif start.state:
         load_state(network.backbone, under("backbone", start.state), start.source)
     return network
 
 
-def _adapted_heads(network: Network, start: Start, theirs: ModelSpec) -> State:
+def _adapted_heads(
+    network: Network, start: Start, theirs: ModelSpec, with_boxes: set[int]
+) -> State:
     """Boxes, objectness and the classes that have the same name keep their rows."""
     check_fit(
         build_network(
@@ -147,6 +160,6 @@ def _adapted_heads(network: Network, start: Start, theirs: ModelSpec) -> State:
             "The heads go from %d classes to %d; %d keep their weights by name.",
             len(theirs.names),
             len(matches),
-            len(pairs) - BOX_FIELDS,
+            sum(matches[label] >= 0 for label in with_boxes),
         )
     return heads

@@ -39,6 +39,12 @@ def under(prefix: str, state: Mapping[str, Tensor]) -> State:
 def write_weights(
     path: Path, spec: BackboneSpec, state: Mapping[str, Tensor], progress: str | None = None
 ) -> None:
+    write_whole(path, weights_bytes(path, spec, state, progress))
+
+
+def weights_bytes(
+    path: Path, spec: BackboneSpec, state: Mapping[str, Tensor], progress: str | None = None
+) -> bytes:
     tensors = {
         key: value.detach().cpu().contiguous()
         for key, value in state.items()
@@ -51,7 +57,7 @@ def write_weights(
                 "If this was training, lower learning_rate"
             )
     metadata = {METADATA_KEY: spec.model_dump_json()} | ({TRAINING: progress} if progress else {})
-    write_whole(path, save(tensors, metadata))
+    return save(tensors, metadata)
 
 
 @contextmanager

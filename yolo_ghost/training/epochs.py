@@ -1,0 +1,205 @@
+"""A detector's epochs: their losses, their validation and the choice of the best model."""
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Iterable
+
+import torch
+
+from yolo_ghost.detector import Detector
+from yolo_ghost.errors import InputError
+from yolo_ghost.evaluation import FOR_SCORING, detect_readable
+from yolo_ghost.metrics.coco import coco_scores
+from yolo_ghost.runtimes.torch import TorchRuntime
+from yolo_ghost.structures import Detections, Record
+from yolo_ghost.training.batches import Batch, Batches, BatchKey
+from yolo_ghost.training.host import load_ahead
+from yolo_ghost.training.learner import Learner
+from yolo_ghost.training.loop import Loop
+from yolo_ghost.training.run_folder import Epoch, Progress, RunFolder
+from yolo_ghost.training.schedule import Schedule
+from yolo_ghost.weights.file import write_weights
+
+log = logging.getLogger(__name__)
+
+# Validation waits until this many times its images have been trained on: a twentieth of the time.
+TRAINED_PER_VALIDATED = 8
+LEAST_BETWEEN_VALIDATIONS = 200
+# For the last checkpoint, the ONNX file and the plots.
+CLOSING_SECONDS = 5.0
+TIMED_IMAGES = 32
+# Over the root of the number of validation images: the lead in AP that chance can give.
+AP_NOISE = 0.25
+# Past this share of the images, it is the disk that has gone.
+MOST_UNREADABLE = 0.1
+
+
+class EpochLoop(Loop):
+    def __init__(
+        self,
+        learner: Learner,
+        batches: Batches,
+        val: list[Record],
+        folder: RunFolder,
+        progress: Progress,
+        deadline: float | None,
+    ) -> None:
+        schedule = Schedule(progress.steps, deadline, progress.step, progress.share_done)
+        super().__init__(schedule, learner.team)
+        self.learner, self.batches, self.val = learner, batches, val
+        self.folder, self.progress = folder, progress
+        # A message for each image that could no longer be read during the run.
+        self.unreadable: set[str] = set()
+        self._best_ap = folder.best_ap()
+        self._losses = torch.zeros(3, device=self.team.device)
+        self._clock = time.monotonic()
+
+    def run(self, workers: int) -> None:
+        schedule = self.schedule
+        if schedule.done:
+            if self.progress.history[-1].AP is None:
+                self._score_epoch()
+            return
+        if schedule.deadline:
+            self._estimate_validation()
+        keys = (BatchKey(step, schedule.expected(step)) for step in itertools.count(schedule.step))
+        self._clock = time.monotonic()
+        self.run_steps(load_ahead(self.batches, keys, workers, self.team.device))
+
+    def step(self, batch: Batch) -> None:
+        self._leave_out(batch.unreadable)
+        schedule, recipe, current = self.schedule, self.learner.recipe, self.progress.current
+        images, rate = self.batches.batch * self.team.size, schedule.rate()
+        frozen = schedule.progress < (recipe.freeze or 0)
+        losses = self.learner.step(batch.pixels, batch.targets, schedule.step, rate, frozen)
+        self._losses += losses.nan_to_num(0, 0, 0) * images
+        current.images += images
+        current.learning_rate = rate * recipe.learning_rate
+
+    def after_step(self) -> str:
+        if self.schedule.done or self.schedule.step % self.batches.steps_an_epoch == 0:
+            self._end_epoch()
+        return f"epoch {self.progress.current.epoch}"
+
+    def _leave_out(self, messages: Iterable[str]) -> None:
+        for message in sorted(set(messages) - self.unreadable):
+            log.warning("%s; the run goes on without it", message)
+            self.unreadable.add(message)
+            images = len(self.batches.images) + len(self.val)
+            if len(self.unreadable) > max(1, MOST_UNREADABLE * images):
+                raise self._saved_and_stopped(f"{len(self.unreadable)} images have become")
+
+    def _saved_and_stopped(self, which: str) -> InputError:
+        self.save()
+        return InputError(
+            f"{self.folder.path}: {which} unreadable; the run is saved, so put them back and "
+            "add --resume"
+        )
+
+    def _add_up(self) -> None:
+        """Add the losses and the time since the last pause to the epoch under way."""
+        current = self.progress.current
+        box, objectness, classes = self._losses.tolist()
+        self._losses.zero_()
+        current.box_loss += box
+        current.objectness_loss += objectness
+        current.class_loss += classes
+        current.seconds += time.monotonic() - self._clock
+        self._clock = time.monotonic()
+
+    def _end_epoch(self) -> None:
+        self._add_up()
+        progress, row = self.progress, self.progress.current
+        row.box_loss /= row.images
+        row.objectness_loss /= row.images
+        row.class_loss /= row.images
+        progress.history.append(row)
+        progress.current = Epoch(epoch=row.epoch + 1)
+        unscored = itertools.takewhile(lambda earlier: earlier.AP is None, progress.history[::-1])
+        interval = max(TRAINED_PER_VALIDATED * len(self.val), LEAST_BETWEEN_VALIDATIONS)
+        due = sum(earlier.images for earlier in unscored) >= interval
+        if self.schedule.done or self.team.agree(due and not self.schedule.ending):
+            self._score_epoch()
+        elif self.team.leads:
+            self.folder.write_metrics(progress.history)
+
+    def _score_epoch(self) -> None:
+        row = self.progress.history[-1]
+        row.AP, row.AP50 = self._validate()
+        log.info(
+            "epoch %d (%.0f%%): loss %.3f, AP %.3f, AP50 %.3f, %.1f images/s",
+            row.epoch,
+            100 * self.schedule.progress,
+            row.box_loss + row.objectness_loss + row.class_loss,
+            row.AP,
+            row.AP50,
+            row.images / row.seconds,
+        )
+        # The annealed model gives way only to one whose lead is more than chance.
+        noise = AP_NOISE / math.sqrt(len(self.val)) if self.schedule.done else 0
+        if row.AP + noise >= self._best_ap and self.team.leads:
+            self._best_ap = row.AP
+            # The file carries its own score, so a run that stopped just after writing it keeps it.
+            score = row.model_dump_json(include={"epoch", "AP", "AP50"})
+            average = self.learner.average
+            write_weights(self.folder.best, average.spec, average.state_dict(), score)
+        self.save()
+
+    def _detect(self, records: list[Record]) -> list[Detections | InputError]:
+        # cuDNN would tune itself afresh for each shape, in each thread.
+        torch.backends.cudnn.benchmark = False
+        runtime = TorchRuntime(self.learner.average, half=self.learner.recipe.mixed_precision)
+        outcomes = list(detect_readable(Detector(runtime), records, FOR_SCORING))
+        torch.backends.cudnn.benchmark = True
+        return outcomes
+
+    def _scores(
+        self, records: list[Record], outcomes: list[Detections | InputError]
+    ) -> list[float]:
+        """COCO's figures for the images that could be read."""
+        read = [row for row, found in enumerate(outcomes) if isinstance(found, Detections)]
+        found = [found for found in outcomes if isinstance(found, Detections)]
+        if not any(records[row].annotations.counted.any() for row in read):
+            return []
+        classes = len(self.learner.network.spec.names)
+        return coco_scores([records[row] for row in read], found, classes).stats
+
+    def _reserve_for(self, validation_seconds: float) -> None:
+        self.schedule.reserve = CLOSING_SECONDS + 1.3 * validation_seconds
+
+    def _estimate_validation(self) -> None:
+        self._detect(self.val[:1])
+        started, sample = time.monotonic(), self.val[:TIMED_IMAGES]
+        self._scores(sample, self._detect(sample))
+        seconds = (time.monotonic() - started) * len(self.val) / len(sample)
+        self._reserve_for(seconds)
+        if self.schedule.ending:
+            log.warning(
+                "Validation takes about %.0f s, so --minutes leaves little time to train.", seconds
+            )
+
+    def _validate(self) -> tuple[float, float]:
+        started = time.monotonic()
+        self.learner.agree_on_statistics()
+        outcomes = self.team.collect(self._detect(self.team.share(self.val)))
+        self._leave_out(str(error) for error in outcomes if isinstance(error, InputError))
+        stats = self.team.agree(self._scores(self.val, outcomes) if self.team.leads else [])
+        if not stats:
+            raise self._saved_and_stopped("the labelled validation images have become")
+        self._clock = time.monotonic()
+        self._reserve_for(self._clock - started)
+        return stats[0], stats[1]
+
+    def write_checkpoint(self) -> None:
+        """The average as an ordinary model, and beside it what resuming needs."""
+        self._add_up()
+        progress, schedule, average = self.progress, self.schedule, self.learner.average
+        progress.step, progress.share_done = schedule.step, schedule.progress
+        progress.seconds_left = schedule.deadline and schedule.deadline - time.monotonic()
+        if self.team.leads:
+            tensors = average.state_dict() | self.learner.state.tensors()
+            write_weights(self.folder.last, average.spec, tensors, progress.model_dump_json())
+            self.folder.write_metrics(progress.history)
+        self._clock = time.monotonic()
