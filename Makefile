@@ -37,7 +37,7 @@ lint: .venv/installed
 
 demo: .venv/installed
 	rm -rf runs/demo
-	$(BIN)/python -m yolo_ghost.synthetic runs/demo
+	$(BIN)/python -m yolo_ghost.data.synthetic runs/demo
 	$(BIN)/python predict.py runs/demo/photo.jpg --out runs/demo/detections
 	$(BIN)/python train.py --data runs/demo/shapes --size 160 --epochs 15 --out runs/demo/train
 	$(BIN)/python eval_coco.py --data runs/demo/shapes --model runs/demo/train/best.safetensors --out runs/demo/eval

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yolo_ghost
 from benchmarks.harness import WORK, print_machine, print_table
-from yolo_ghost.timing import measure_speeds
+from yolo_ghost.inference.timing import measure_speeds
 
 EXPORTS = {
     "ONNX on ONNX Runtime": ("float.onnx", "onnxruntime", {"format": "onnx"}),

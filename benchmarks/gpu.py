@@ -11,15 +11,15 @@ from benchmarks import harness, inputs
 from benchmarks.harness import SIZE, apart, median_milliseconds, print_table, take_turns
 from benchmarks.peers import peer_file, peer_training_rate
 from benchmarks.training import our_training_rate
-from yolo_ghost.config import Recipe, load_recipe
+from yolo_ghost.core.spec import ModelSpec
 from yolo_ghost.data.dataset import open_dataset
-from yolo_ghost.devices import choose_device
 from yolo_ghost.models.decode import decode
+from yolo_ghost.models.devices import choose_device
 from yolo_ghost.models.layers import fold_norms
 from yolo_ghost.models.network import Network
-from yolo_ghost.spec import ModelSpec
-from yolo_ghost.training import host
-from yolo_ghost.training.batches import Batches, BatchKey
+from yolo_ghost.training import data_loader
+from yolo_ghost.training.batches import BatchDataset, BatchKey
+from yolo_ghost.training.recipe import Recipe, load_recipe
 
 NETWORKS = ("ghostnet", "g-ghostnet", "yolo26n")
 
@@ -60,15 +60,15 @@ def prediction_rates(
 
 def loader_rate(sample: Path, batch: int, device: torch.device) -> float:
     """What the loader alone can supply. Training at this rate is starved."""
-    dataset, workers = open_dataset(sample), host.loader_workers(device)
-    batches = Batches(
+    dataset, workers = open_dataset(sample), data_loader.loader_workers(device)
+    batches = BatchDataset(
         dataset.splits["train"],
         ModelSpec(names=dataset.names),
         Recipe(batch=batch),
-        host.image_cache_bytes(workers),
+        data_loader.image_cache_bytes(workers),
     )
     keys = [BatchKey(step, 0) for step in range(20 * (workers + 1))]
-    times = [time.perf_counter() for _ in host.load_ahead(batches, keys, workers, device)]
+    times = [time.perf_counter() for _ in data_loader.load_batches(batches, keys, workers, device)]
     return batch * (len(times) - 1) / (times[-1] - times[0])
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from yolo_ghost.concurrency import usable_cores
+from yolo_ghost.core.concurrency import usable_cores
 
 ROOT = Path(__file__).parent.parent
 SIZE = 416
@@ -96,7 +96,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_machine() -> None:
-    from yolo_ghost.privacy import import_quietly
+    from yolo_ghost.core.privacy import import_quietly
 
     name = import_quietly("openvino").Core().get_property("CPU", "FULL_DEVICE_NAME")
     print(f"{name.strip()}, {usable_cores()} cores, {platform.system()} {platform.machine()}")

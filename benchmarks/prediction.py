@@ -26,10 +26,10 @@ from benchmarks.harness import (
     watch,
 )
 from benchmarks.peers import peer_file
+from yolo_ghost.core.privacy import import_quietly
+from yolo_ghost.core.storage import bundled_model
+from yolo_ghost.inference.prediction import PredictionRun
 from yolo_ghost.media.sources import expand
-from yolo_ghost.prediction import Prediction
-from yolo_ghost.privacy import import_quietly
-from yolo_ghost.storage import bundled_model
 
 SQUARE, PHOTO, WIDE = (SIZE, SIZE), (320, SIZE), (256, SIZE)
 OURS = ["ours auto", "ours openvino", "ours onnxruntime", "classic auto"]
@@ -73,7 +73,7 @@ def time_ours(model: Path, runtime: str, task: Task) -> float:
         ).images
     else:
         with open(os.devnull, "w") as lines:
-            run = Prediction(
+            run = PredictionRun(
                 detector, detector.selection(), DRAWINGS if task.draw else None, lines.write
             )
             run.run(expand(task.source))

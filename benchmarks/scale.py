@@ -21,9 +21,9 @@ IMAGES, BOXES, CLASSES = 120_000, 860_000, 80
 REPORTING = """
 import sys
 from yolo_ghost.cli.main import main
-from yolo_ghost.concurrency import limit_spinning
+from yolo_ghost.core.concurrency import limit_spinning
 limit_spinning()
-from yolo_ghost.training.learner import Learner
+from yolo_ghost.training.trainer import Learner
 step = Learner.step
 Learner.step = lambda *arguments: print(flush=True) or step(*arguments)
 main(sys.argv[1:])

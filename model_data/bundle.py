@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import yolo_ghost
-from yolo_ghost.spec import ModelSpec
-from yolo_ghost.storage import bundled_backbone, bundled_model
-from yolo_ghost.weights.file import read_spec, read_state, write_weights
+from yolo_ghost.core.spec import ModelSpec
+from yolo_ghost.core.storage import bundled_backbone, bundled_model
+from yolo_ghost.models.weights.file import read_spec, read_state, write_weights
 
 if __name__ == "__main__":
     source = Path(sys.argv[1])

@@ -10,8 +10,8 @@ import pytest
 import yolo_ghost
 from tests.support import ROOT, SHARED
 from yolo_ghost.cli.main import main
-from yolo_ghost.concurrency import limit_spinning
-from yolo_ghost.synthetic import write_shapes
+from yolo_ghost.core.concurrency import limit_spinning
+from yolo_ghost.data.synthetic import write_shapes
 
 limit_spinning()
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import get_data_path
 from PIL import Image
 
-from yolo_ghost.structures import Annotations, Detections
+from yolo_ghost.core.structures import Annotations, Detections
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

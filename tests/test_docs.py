@@ -12,8 +12,8 @@ from PIL import Image
 import yolo_ghost
 from tests.support import PORTRAIT, ROOT, write_video
 from yolo_ghost import api
-from yolo_ghost.config import Recipe
-from yolo_ghost.synthetic import draw_shapes, write_shapes
+from yolo_ghost.data.synthetic import draw_shapes, write_shapes
+from yolo_ghost.training.recipe import Recipe
 
 PAGES = [ROOT / "README.md", ROOT / "model_data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -1,21 +1,24 @@
 """A YOLOv4 object detector on a GhostNet backbone."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from yolo_ghost.api import evaluate, export, train
-    from yolo_ghost.detector import Detector
-    from yolo_ghost.errors import InputError
-    from yolo_ghost.structures import Detections
+    from yolo_ghost.core.errors import InputError
+    from yolo_ghost.core.structures import Detections
+    from yolo_ghost.inference.detector import Detector
 
 __all__ = ["Detections", "Detector", "InputError", "evaluate", "export", "train"]
 __version__ = "0.4.0"
 
-_HOMES = {"Detections": "structures", "Detector": "detector", "InputError": "errors"}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    """Each name is imported on first use, so that a command loads only what it needs."""
+    module: Any
+    if name in ("Detections", "Detector", "InputError"):
+        from yolo_ghost.inference import detector as module
+    elif name in __all__:
+        from yolo_ghost import api as module
+    else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+    return getattr(module, name)

@@ -6,17 +6,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from yolo_ghost.config import parse_settings
-from yolo_ghost.errors import InputError, import_extra
-from yolo_ghost.outputs import SCORES
-from yolo_ghost.results import Evaluation, ExportResult, TrainResult
-from yolo_ghost.storage import PathLike, claim, json_file, write_json
+from yolo_ghost.core.errors import InputError, importing_extra
+from yolo_ghost.core.outputs import SCORES
+from yolo_ghost.core.results import Evaluation, ExportResult, TrainResult
+from yolo_ghost.core.storage import PathLike, claim, json_file, write_json
+from yolo_ghost.training.recipe import parse_settings
 
 
 def deadline_after(minutes: float, started: float | None = None) -> float:
     if not 0 < minutes < math.inf:
         raise InputError(f"minutes must be above 0, not {minutes:g}")
     return (time.monotonic() if started is None else started) + 60 * minutes
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
 
 
 def train(
@@ -40,19 +44,11 @@ def train(
     if epochs is not None and minutes is not None:
         raise InputError("give epochs or minutes, not both")
     deadline = None if minutes is None else deadline_after(minutes, started)
-    flags = {
-        "init": init and str(init),
-        "epochs": epochs,
-        "size": size,
-        "batch": batch,
-        "seed": seed,
-    }
-    settings = parse_settings(set) | {
-        key: value for key, value in flags.items() if value is not None
-    }
-    return import_extra("yolo_ghost.training.train").run_training(
-        data, classes, cfg, settings, out, deadline, device, resume
-    )
+    flags = {"epochs": epochs, "size": size, "batch": batch, "seed": seed}
+    settings = parse_settings(set) | _given(flags | {"init": init and str(init)})
+    with importing_extra():
+        from yolo_ghost.training.train import run_training
+    return run_training(data, classes, cfg, settings, out, deadline, device, resume)
 
 
 def evaluate(
@@ -72,44 +68,35 @@ def evaluate(
     nms: str | None = None,
 ) -> Evaluation:
     """Score a model, or a file of COCO results, on a data set."""
-    from yolo_ghost import evaluation
-    from yolo_ghost.detector import Detector
+    from yolo_ghost.evaluation import scoring
+    from yolo_ghost.inference.detector import Detector
 
     if model and detections:
         raise InputError("give a model or detections, not both")
     files = json_file(json, SCORES)
     if out:
-        from yolo_ghost import reports
+        from yolo_ghost.evaluation import reports
 
         files += reports.evaluation_files(Path(out), with_images=not detections).values()
     claim(files)
     settings: dict[str, Any] = {"data": str(data)}
     if detections:
-        dataset, settings["split"], records, found = evaluation.open_results(
+        dataset, settings["split"], records, found = scoring.open_results(
             data, classes, split, Path(detections)
         )
         read = records
         settings["detections"] = str(detections)
     else:
-        dataset, settings["split"], records = evaluation.open_split(data, classes, split)
+        dataset, settings["split"], records = scoring.open_split(data, classes, split)
         detector = Detector(model, runtime, device, size)
-        given: dict[str, Any] = {
-            key: value
-            for key, value in {"conf": conf, "iou": iou, "nms": nms}.items()
-            if value is not None
-        }
-        selection = detector.selection(**evaluation.FOR_SCORING.model_dump() | given)
-        read, found = evaluation.detect_records(detector, dataset, records, selection)
-        settings |= {
-            "model": str(model or "bundled"),
-            "runtime": detector.runtime.name,
-            "size": detector.spec.size,
-            "resize": detector.spec.resize,
-        }
-        settings |= selection.model_dump(exclude={"only"}) | evaluation.unmatched_classes(
-            detector, dataset
-        )
-    scored = evaluation.score(read, found, dataset, settings, len(records) - len(read))
+        given = _given({"conf": conf, "iou": iou, "nms": nms})
+        selection = detector.selection(**scoring.FOR_SCORING.model_dump() | given)
+        read, found = scoring.detect_records(detector, dataset, records, selection)
+        settings |= {"model": str(model or "bundled"), "runtime": detector.runtime.name}
+        settings |= {"size": detector.spec.size, "resize": detector.spec.resize}
+        settings |= selection.model_dump(exclude={"only"})
+        settings |= scoring.unmatched_classes(detector, dataset)
+    scored = scoring.score(read, found, dataset, settings, len(records) - len(read))
     if out:
         reports.write_evaluation(scored, dataset, Path(out), with_images=not detections)
     if json:
@@ -129,6 +116,6 @@ def export(
     classes: PathLike | None = None,
 ) -> ExportResult:
     """Write a model as ONNX, OpenVINO or ncnn, checked against torch."""
-    return import_extra("yolo_ghost.exporting").export_model(
-        model, format, Path(out), size, half, int8, data, classes
-    )
+    with importing_extra():
+        from yolo_ghost.exporting.export import export_model
+    return export_model(model, format, Path(out), size, half, int8, data, classes)

@@ -10,12 +10,12 @@ from PIL import Image
 import yolo_ghost
 from tests.support import json_lines, write, write_image, write_turned
 from yolo_ghost import Detector
-from yolo_ghost.boxes import pairwise_iou
-from yolo_ghost.drawing import tag
-from yolo_ghost.fonts import font_file
-from yolo_ghost.names import match_names
-from yolo_ghost.synthetic import NAMES, draw_shapes
-from yolo_ghost.weights.file import read_spec, read_state, write_weights
+from yolo_ghost.core.boxes import pairwise_iou
+from yolo_ghost.core.names import match_names
+from yolo_ghost.data.synthetic import NAMES, draw_shapes
+from yolo_ghost.media.drawing import tag
+from yolo_ghost.media.fonts import font_file
+from yolo_ghost.models.weights.file import read_spec, read_state, write_weights
 
 
 @pytest.fixture

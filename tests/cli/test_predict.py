@@ -12,12 +12,13 @@ from PIL import Image
 
 from tests.media.clips import noise, read_all, write_planes
 from tests.support import json_lines, write, write_image, write_video
-from yolo_ghost import Detector, limits
-from yolo_ghost.errors import InputError
+from yolo_ghost import Detector
+from yolo_ghost.core import limits
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.signals import STOP_SIGNALS, deferred_stop, stop_on_signals
+from yolo_ghost.inference.prediction import PredictionRun
 from yolo_ghost.media.images import read_image
-from yolo_ghost.prediction import Prediction
-from yolo_ghost.preprocess import resize
-from yolo_ghost.signals import STOP_SIGNALS, deferred_stop, stop_on_signals
+from yolo_ghost.media.preprocess import resize
 
 HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"
 each_signal = pytest.mark.parametrize("number", STOP_SIGNALS, ids=lambda number: number.name)
@@ -47,7 +48,7 @@ def test_a_signal_leaves_a_playable_video(predict, heeded, number, monkeypatch):
         if index == 11:
             signal.raise_signal(number)
 
-    monkeypatch.setattr(Prediction, "_record", record)
+    monkeypatch.setattr(PredictionRun, "_record", record)
     run = predict(write_video("a.mp4", noise(30), sound="aac"), "--out", "out")
     frames, message = read_all("out/a.mp4")
     assert (run.status, len(frames), message) == (130, 12, None)
@@ -152,7 +153,7 @@ def test_wide_pixels_are_detected_as_shown_and_boxed_as_stored(cli):
 def like_cuda(monkeypatch):
     """Eight threads, each with batches of 16; the network is left out."""
     detector = Detector()
-    detector.runtime = SimpleNamespace(lanes=8, batch=16)
+    detector.runtime = SimpleNamespace(streams=8, batch=16)
     monkeypatch.setattr(detector, "_detect", lambda frames, *_: [len(frames)] * len(frames))
     return detector
 

@@ -10,8 +10,8 @@ from PIL import Image, PngImagePlugin
 import yolo_ghost
 from tests.data.folders import CAT, FORMATS, YOLO_CAT, boxes, dataset_of, ids, problems, voc_root
 from tests.support import coco_json, voc_object, voc_xml, write, write_image
+from yolo_ghost.core.errors import InputError
 from yolo_ghost.data.dataset import open_dataset
-from yolo_ghost.errors import InputError
 
 DOG = ("dog", *CAT[1:])
 
@@ -141,7 +141,7 @@ def test_a_read_only_folder_is_read():
 
 
 def test_a_large_data_set_is_checked_in_other_processes_with_the_same_result(monkeypatch):
-    monkeypatch.setattr("yolo_ghost.concurrency.LEAST_FORKED_ITEMS", 1)
+    monkeypatch.setattr("yolo_ghost.core.concurrency.LEAST_FORKED_ITEMS", 1)
     dataset = dataset_of({"a.xml": voc_xml(), "b.jpg": "", "b.xml": voc_xml()})
     assert boxes(dataset) == [CAT] and "b.jpg: the file is empty" in problems(dataset)
 

@@ -16,8 +16,8 @@ from tests.support import (
     write_image,
     write_turned,
 )
+from yolo_ghost.core.errors import InputError
 from yolo_ghost.data.dataset import open_dataset
-from yolo_ghost.errors import InputError
 
 
 @pytest.mark.parametrize("kind", FORMATS)

@@ -3,8 +3,8 @@
 import av
 import numpy as np
 
-from yolo_ghost.detector import video_frames
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.inference.detector import video_frames
 from yolo_ghost.media.sources import expand
 
 

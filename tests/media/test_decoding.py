@@ -7,10 +7,10 @@ import pytest
 
 from tests.media.clips import noise, read_all, write_planes
 from tests.support import write, write_video
+from yolo_ghost.data.synthetic import write_clip
 from yolo_ghost.media import decoding
 from yolo_ghost.media.sources import expand
 from yolo_ghost.media.writer import VideoWriter
-from yolo_ghost.synthetic import write_clip
 
 CODECS = {
     "a.asf": "wmv2",

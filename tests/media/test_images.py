@@ -7,10 +7,10 @@ from cv2 import imwrite
 from PIL import Image, ImageOps
 
 from tests.support import write, write_image, write_turned
-from yolo_ghost.errors import InputError
-from yolo_ghost.media.frames import Still
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.media.frames import StillImage
 from yolo_ghost.media.images import read_header, read_image
-from yolo_ghost.preprocess import resize
+from yolo_ghost.media.preprocess import resize
 
 RAMP = np.linspace(0, 1, 256).reshape(16, 16)
 GREY = (RAMP * 255).round().astype(np.uint8)
@@ -34,7 +34,7 @@ def test_exif_orientations_as_a_path_and_as_a_pil_image(photo, orientation, suff
     else:
         write_turned(f"a.{suffix}", photo, orientation)
     for source in (f"a.{suffix}", Image.open(f"a.{suffix}")):
-        assert difference(Still(source).picture().pixels, photo) < 3
+        assert difference(StillImage(source).picture().pixels, photo) < 3
     assert read_header(f"a.{suffix}")[:2] == (96, 64)
 
 
@@ -53,7 +53,7 @@ def test_modes(photo, mode, name):
     image = Image.fromarray(photo).convert(mode)
     image.save(name, quality=98)
     for source in (name, image):
-        assert difference(Still(source).picture().pixels, np.asarray(image.convert("RGB"))) < 2
+        assert difference(StillImage(source).picture().pixels, np.asarray(image.convert("RGB"))) < 2
 
 
 @pytest.mark.parametrize("suffix", ["png", "tiff"])
@@ -63,7 +63,7 @@ def test_sixteen_bits_are_stretched(suffix, channels, low, high):
     deep = (low + RAMP * (high - low)).round().astype(np.uint16)[..., None].repeat(channels, 2)
     imwrite(f"a.{suffix}", deep)
     for source in (f"a.{suffix}", deep):
-        assert difference(Still(source).picture().pixels, GREY[..., None].repeat(3, 2)) < 1
+        assert difference(StillImage(source).picture().pixels, GREY[..., None].repeat(3, 2)) < 1
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_sixteen_bits_are_stretched(suffix, channels, low, high):
     ],
 )
 def test_arrays(array):
-    assert (Still(array).picture().pixels == GREY[..., None].repeat(3, 2)).all()
+    assert (StillImage(array).picture().pixels == GREY[..., None].repeat(3, 2)).all()
 
 
 @pytest.mark.parametrize("interpolation", [cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4])
@@ -87,7 +87,7 @@ def test_floats_that_a_resize_took_past_one_keep_their_scale(random, interpolati
     sharp = random.integers(0, 2, (8, 8, 3)).astype(np.float32)
     array = cv2.resize(sharp, (40, 40), interpolation=interpolation)
     array[0, 0] = 1.0000001
-    assert difference(Still(array).picture().pixels, (array.clip(0, 1) * 255).round()) < 0.01
+    assert difference(StillImage(array).picture().pixels, (array.clip(0, 1) * 255).round()) < 0.01
 
 
 @pytest.mark.parametrize(("floor", "strays"), [(0, [65535]), (7000, [0]), (7000, [65535, 0])])
@@ -95,7 +95,7 @@ def test_hot_and_dead_pixels_do_not_set_the_range(floor, strays):
     clean = (floor + np.tile(RAMP, (2, 2)) * 1023).astype(np.uint16)
     spotted = clean.copy()
     spotted[5, : len(strays)] = strays
-    changed = Still(spotted).picture().pixels != Still(clean).picture().pixels
+    changed = StillImage(spotted).picture().pixels != StillImage(clean).picture().pixels
     assert changed.any(2).sum() == len(strays)
 
 
@@ -116,7 +116,7 @@ def test_malformed_exif_does_not_cost_the_photo(photo, exif):
     assert read_header("a.jpg") == (96, 64, 1)
     with Image.open("a.jpg") as opened:
         for source in ("a.jpg", opened):
-            assert difference(Still(source).picture().pixels, photo) < 3
+            assert difference(StillImage(source).picture().pixels, photo) < 3
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -139,7 +139,7 @@ def test_a_damaged_avif_is_named(photo, tmp_path):
 
 
 def test_transparency_lies_on_white():
-    assert Still(
+    assert StillImage(
         np.array([[[9, 9, 9, 255], [9, 9, 9, 0]]], np.uint8)
     ).picture().pixels.tolist() == [[[9] * 3, [255] * 3]]
 
@@ -149,7 +149,7 @@ def test_transparency_lies_on_white():
 )
 def test_what_is_not_an_image(bad):
     with pytest.raises(InputError, match="array"):
-        Still(bad).picture()
+        StillImage(bad).picture()
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp"])

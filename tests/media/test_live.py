@@ -14,8 +14,8 @@ import pytest
 
 from tests.media.clips import noise, read_all
 from tests.support import write, write_video
-from yolo_ghost.detector import video_frames
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.inference.detector import video_frames
 from yolo_ghost.media import live
 from yolo_ghost.media.sources import PROTOCOLS, expand
 

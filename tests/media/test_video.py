@@ -9,10 +9,10 @@ import pytest
 
 from tests.support import json_lines, write, write_video
 from yolo_ghost import Detector
-from yolo_ghost.detector import video_frames
+from yolo_ghost.data.synthetic import draw_shapes
+from yolo_ghost.inference.detector import video_frames
+from yolo_ghost.inference.prediction import PredictionRun
 from yolo_ghost.media.sources import expand, public_name
-from yolo_ghost.prediction import Prediction
-from yolo_ghost.synthetic import draw_shapes
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_an_interrupt_leaves_a_playable_file(trained, frames, tmp_path):
 
     detector = Detector(trained.best)
     with pytest.raises(KeyboardInterrupt):
-        Prediction(detector, detector.selection(), tmp_path / "out", interrupt).run(
+        PredictionRun(detector, detector.selection(), tmp_path / "out", interrupt).run(
             expand(write_video("a.mp4", frames, sound="aac"))
         )
     assert len(probe("out/a.mp4")[0]) == 12

@@ -8,14 +8,14 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.support import ROOT, write
-from yolo_ghost.config import load_recipe
+from yolo_ghost.core.spec import STRIDES, Architecture, ModelSpec, RegNet
 from yolo_ghost.models.decode import decode
 from yolo_ghost.models.network import Network, build_backbone
-from yolo_ghost.spec import STRIDES, Architecture, ModelSpec, RegNet
+from yolo_ghost.models.weights.file import load_network, load_state
+from yolo_ghost.models.weights.importers import CLASSIC, backbone_state, read_checkpoint
 from yolo_ghost.training.loss import DetectionLoss, Targets
 from yolo_ghost.training.optimiser import Optimiser
-from yolo_ghost.weights.file import load_network, load_state
-from yolo_ghost.weights.foreign import CLASSIC, backbone_state, read_checkpoint
+from yolo_ghost.training.recipe import load_recipe
 
 G_GHOST_PARAMETERS = (
     1_456_440,

@@ -1,6 +1,6 @@
 import pytest
 
-from yolo_ghost.synthetic import write_shapes
+from yolo_ghost.data.synthetic import write_shapes
 
 
 @pytest.fixture

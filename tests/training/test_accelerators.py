@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from yolo_ghost.devices import lay_out, to_device
+from yolo_ghost.core.spec import Architecture, ModelSpec
+from yolo_ghost.models.devices import network_to_device, to_device
 from yolo_ghost.models.network import Network
-from yolo_ghost.spec import Architecture, ModelSpec
 from yolo_ghost.training.assign import uncontested
 from yolo_ghost.training.optimiser import Muon, Optimiser, orthogonalise
 
@@ -30,7 +30,7 @@ class Operations(TorchDispatchMode):
 def test_muon_and_the_clipping_launch_few_kernels(backbone):
     with torch.device("meta"):
         network = Network(ModelSpec(names=["a"], architecture=Architecture(backbone=backbone)))
-    lay_out(network, torch.device("meta"), kernels=False)
+    network_to_device(network, torch.device("meta"))
     optimiser = Optimiser(network, 0.01, 0.05, True, False)
     for parameter in network.parameters():
         parameter.grad = torch.zeros_like(parameter)
@@ -61,7 +61,7 @@ def test_muon_steps_each_matrix_as_if_it_were_alone(padded, monkeypatch):
 def test_only_cuda_gets_channels_last_and_copies_that_do_not_block(device):
     calls = []
     stand_in = SimpleNamespace(to=lambda _, **keywords: calls.append(keywords))
-    lay_out(stand_in, torch.device(device), kernels=False)
+    network_to_device(stand_in, torch.device(device))
     to_device(stand_in, torch.device(device))
     assert ("memory_format" in calls[0]) == calls[1]["non_blocking"] == (device == "cuda")
 

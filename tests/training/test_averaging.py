@@ -3,7 +3,7 @@ from pathlib import Path
 import torch
 
 from tests.support import ROOT
-from yolo_ghost.weights.file import read_spec, read_state, write_weights
+from yolo_ghost.models.weights.file import read_spec, read_state, write_weights
 
 
 def test_weights_are_averaged_and_statistics_measured_afresh(trained, shapes, python):

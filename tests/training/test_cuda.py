@@ -2,11 +2,11 @@ import pytest
 import torch
 
 import yolo_ghost
-from yolo_ghost.config import Recipe
-from yolo_ghost.training.learner import Learner
+from yolo_ghost.models.weights.file import load_network
+from yolo_ghost.training.distributed import DistributedContext
 from yolo_ghost.training.loss import Targets
-from yolo_ghost.training.team import Team
-from yolo_ghost.weights.file import load_network
+from yolo_ghost.training.recipe import Recipe
+from yolo_ghost.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -25,14 +25,16 @@ def test_training_learns_and_half_precision_agrees_with_the_cpu(shapes, cfg):
 
 
 def test_a_step_never_waits_for_the_gpu(trained):
-    learner = Learner(load_network(trained.best), Recipe(), Team(torch.device("cuda")))
+    trainer = Trainer(
+        load_network(trained.best), Recipe(), DistributedContext(torch.device("cuda"))
+    )
     pixels = torch.zeros(2, 128, 128, 3, dtype=torch.uint8).pin_memory()
     columns = torch.tensor([1]), torch.tensor([[9.0, 9, 60, 60]]), torch.tensor([0])
     targets = Targets(*(column.pin_memory() for column in columns))
-    learner.step(pixels, targets, 0, 1, False)
+    trainer.step(pixels, targets, 0, 1, False)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = learner.step(pixels, targets, 1, 1, False)
+        losses = trainer.step(pixels, targets, 1, 1, False)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert losses.isfinite().all()

@@ -3,12 +3,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from yolo_ghost.config import Recipe, load_recipe
+from yolo_ghost.core.spec import ModelSpec
 from yolo_ghost.data.dataset import open_dataset
-from yolo_ghost.spec import ModelSpec
-from yolo_ghost.training.batches import Batches, BatchKey, augmentation_at
-from yolo_ghost.training.settling import completed
-from yolo_ghost.training.start import find_start
+from yolo_ghost.training.batches import BatchDataset, BatchKey, augmentation_at
+from yolo_ghost.training.defaults import resolve_defaults
+from yolo_ghost.training.initial_weights import find_initial_weights
+from yolo_ghost.training.recipe import Recipe, load_recipe
 
 
 @pytest.mark.parametrize(
@@ -33,16 +33,16 @@ def test_mixup_and_aspect_rise_and_never_fall(epoch, mixup, aspect):
 )
 def test_only_fine_tuning_on_few_images_hardens_by_itself(settings, images, hardening):
     recipe = load_recipe(None, settings)
-    team = SimpleNamespace(device=torch.device("cpu"), size=1)
-    start = find_start(recipe.init, recipe.model)
-    assert completed(recipe, start, images, team).hardening == hardening
+    ranks = SimpleNamespace(device=torch.device("cpu"), size=1)
+    initial = find_initial_weights(recipe.init, recipe.model)
+    assert resolve_defaults(recipe, initial, images, ranks).hardening == hardening
 
 
 def test_only_late_batches_hold_the_objects_of_two_mosaics(few):
     records, spec = open_dataset(few).splits["train"], ModelSpec(names=list("abc"), size=64)
 
     def objects(hardening, epochs):
-        batches = Batches(records, spec, Recipe(batch=9, hardening=hardening), 10**8)
+        batches = BatchDataset(records, spec, Recipe(batch=9, hardening=hardening), 10**8)
         return sum(len(batches[BatchKey(step, 0.5)][1].labels) for step in epochs)
 
     # A checkpoint from before this setting holds None.

@@ -3,13 +3,18 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import truth
-from yolo_ghost.config import Recipe
-from yolo_ghost.errors import InputError
-from yolo_ghost.spec import ModelSpec
-from yolo_ghost.storage import bundled_backbone, bundled_model
-from yolo_ghost.structures import Record
-from yolo_ghost.training.input_size import size_for_boxes
-from yolo_ghost.training.start import find_start, starting_network
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.spec import ModelSpec
+from yolo_ghost.core.storage import bundled_backbone, bundled_model
+from yolo_ghost.core.structures import Record
+from yolo_ghost.data.anchors import box_shapes, size_for_boxes
+from yolo_ghost.data.dataset import require_boxes
+from yolo_ghost.training.initial_weights import find_initial_weights, initial_network
+from yolo_ghost.training.recipe import Recipe
+
+
+def suited(records, size):
+    return size_for_boxes(box_shapes(records, size), size)
 
 
 def images(sides, width=416, crowd=False):
@@ -34,23 +39,23 @@ def images(sides, width=416, crowd=False):
     ],
 )
 def test_the_size_grows_until_three_quarters_of_the_boxes_span_24_pixels(records, size):
-    assert size_for_boxes(records, (416, 416)) == (size, size)
+    assert suited(records, (416, 416)) == (size, size)
 
 
 def test_a_size_keeps_its_shape_and_never_shrinks():
-    assert size_for_boxes(images([2]), (320, 160)) == (640, 320)
-    assert size_for_boxes(images([2]), (800, 800)) == (800, 800)
+    assert suited(images([2]), (320, 160)) == (640, 320)
+    assert suited(images([2]), (800, 800)) == (800, 800)
 
 
 def test_a_rare_labelled_image_is_not_lost_in_the_sample(monkeypatch):
-    monkeypatch.setattr("yolo_ghost.anchors.MOST_BOXES", 2)
+    monkeypatch.setattr("yolo_ghost.data.anchors.MOST_BOXES", 2)
     backgrounds = [Record("", 0, 416, 416, truth([]))] * 500
-    assert size_for_boxes(backgrounds + images([19.5]), (416, 416)) == (512, 512)
+    assert suited(backgrounds + images([19.5]), (416, 416)) == (512, 512)
 
 
 def test_crowd_regions_alone_are_refused():
     with pytest.raises(InputError, match="crowd regions do not count"):
-        size_for_boxes(images([50], crowd=True), (416, 416))
+        require_boxes(images([50], crowd=True), "train", "data")
 
 
 @pytest.mark.parametrize(
@@ -67,8 +72,8 @@ def test_crowd_regions_alone_are_refused():
 def test_only_a_size_that_the_user_left_open_grows(settings, size, caplog):
     caplog.set_level("INFO", "yolo_ghost")
     recipe = Recipe(**settings)
-    start = find_start(recipe.init, recipe.model)
-    recipe = recipe.model_copy(update={"model": start.spec.architecture})
+    initial = find_initial_weights(recipe.init, recipe.model)
+    recipe = recipe.model_copy(update={"model": initial.spec.architecture})
     dataset = SimpleNamespace(names=("a",), category_ids=None)
-    assert starting_network(start, recipe, dataset, images([19.5])).spec.size == (size, size)
+    assert initial_network(initial, recipe, dataset, images([19.5])).spec.size == (size, size)
     assert ("add --size 416" in caplog.text) == (size == 512)

@@ -3,11 +3,11 @@ import torch
 from torchvision import ops
 
 from tests.support import random_boxes
-from yolo_ghost.kernels.layers import use_kernels
+from yolo_ghost.core.spec import STRIDES, ModelSpec
 from yolo_ghost.models.decode import decode
 from yolo_ghost.models.head import Head
-from yolo_ghost.spec import STRIDES, ModelSpec
-from yolo_ghost.training.assign import nearby, simota, uncontested
+from yolo_ghost.training.assign import candidate_cells, simota, uncontested
+from yolo_ghost.training.kernels.layers import use_kernels
 from yolo_ghost.training.loss import DetectionLoss, Targets, overlaps
 from yolo_ghost.training.optimiser import Optimiser, orthogonalise
 from yolo_ghost.training.schedule import Schedule
@@ -72,9 +72,9 @@ def test_candidates_are_the_centre_cell_and_its_nearer_neighbours():
         torch.tensor([8.0]),
         torch.tensor([[4, 4]]),
     )
-    near = nearby(torch.tensor([[12.0, 25, 22, 35]]), anchors, strides, grids, True)
+    near = candidate_cells(torch.tensor([[12.0, 25, 22, 35]]), anchors, strides, grids, True)
     assert near.cells[near.allowed].tolist() == [[2, 3], [1, 3]]
-    tiny = nearby(torch.tensor([[12.0, 25, 13, 26]]), anchors, strides, grids, False)
+    tiny = candidate_cells(torch.tensor([[12.0, 25, 13, 26]]), anchors, strides, grids, False)
     assert tiny.allowed.flatten().tolist() == [True, False]
 
 

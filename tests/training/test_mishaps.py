@@ -1,6 +1,7 @@
 """What goes wrong during and between runs."""
 
 import json
+import logging
 import math
 import os
 import shutil
@@ -15,13 +16,13 @@ import torch
 
 import yolo_ghost
 from tests.support import QUICK, ROOT, write
-from yolo_ghost.config import Recipe
+from yolo_ghost.core.errors import InputError
 from yolo_ghost.data.dataset import open_dataset
-from yolo_ghost.errors import InputError
 from yolo_ghost.training.epochs import EpochLoop
-from yolo_ghost.training.learner import Learner
-from yolo_ghost.training.run_folder import Progress, RunFolder
-from yolo_ghost.training.start import find_start, starting_network
+from yolo_ghost.training.initial_weights import find_initial_weights, initial_network
+from yolo_ghost.training.recipe import Recipe
+from yolo_ghost.training.run_folder import RunFolder, RunState, migrated
+from yolo_ghost.training.trainer import Trainer
 
 TRAIN = ("train", "--size", 64, "--init", "scratch", "--device", "cpu", "--out", "run")
 
@@ -102,18 +103,18 @@ def test_a_run_remembers_its_data_and_classes(cli, few, during_first_step, monke
 
 
 def test_a_step_that_is_not_finite_is_left_out_and_the_run_resumes(few, monkeypatch):
-    step = Learner.step
+    step = Trainer.step
 
-    def poisoned(learner, pixels, targets, number, *rest):
-        return step(learner, pixels * (math.nan if number == 0 else 1), targets, number, *rest)
+    def poisoned(trainer, pixels, targets, number, *rest):
+        return step(trainer, pixels * (math.nan if number == 0 else 1), targets, number, *rest)
 
-    monkeypatch.setattr(Learner, "step", poisoned)
+    monkeypatch.setattr(Trainer, "step", poisoned)
     result = yolo_ghost.train(few, out="run", **QUICK)
     assert 0 < saved().history[0].box_loss < math.inf
     assert yolo_ghost.train(out="run", resume=True) == result
     older = json.loads(saved().model_dump_json())
     older["current"]["box_loss"] = None
-    assert math.isnan(Progress.model_validate(older).current.box_loss)
+    assert math.isnan(RunState.model_validate(migrated(older)).current.box_loss)
 
 
 @pytest.mark.parametrize("image", ["val/val0.jpg", "train/train0.jpg"])
@@ -151,11 +152,11 @@ def test_an_early_model_needs_a_lead_beyond_chance(cli, few, monkeypatch, first,
 
 
 def test_classes_without_boxes_are_said_to_be_lost(few, caplog, monkeypatch):
-    monkeypatch.setattr(yolo_ghost.training.start.log.parent, "propagate", True)
+    monkeypatch.setattr(logging.getLogger("yolo_ghost"), "propagate", True)
     caplog.set_level("INFO", "yolo_ghost")
     write(few / "data.yaml", "train: images/train\nnames: [a, b, cat, person, dog]")
-    dataset, start = open_dataset(few), find_start(None, Recipe().model)
-    starting_network(start, Recipe(), dataset, dataset.splits["train"])
+    dataset, initial = open_dataset(few), find_initial_weights(None, Recipe().model)
+    initial_network(initial, Recipe(), dataset, dataset.splits["train"])
     assert "the model will not find them: person, dog" in caplog.text
     assert "1 keep their weights" in caplog.text
 

@@ -16,22 +16,22 @@ from PIL import Image
 
 import yolo_ghost
 from tests.support import QUICK, ROOT, truth, write
-from yolo_ghost.concurrency import FORKS
-from yolo_ghost.config import Recipe, load_recipe
+from yolo_ghost.core.concurrency import FORKS
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.spec import ModelSpec
+from yolo_ghost.core.storage import bundled_backbone, bundled_model
+from yolo_ghost.core.structures import Record
 from yolo_ghost.data.dataset import open_dataset
-from yolo_ghost.errors import InputError
-from yolo_ghost.spec import ModelSpec
-from yolo_ghost.storage import bundled_backbone, bundled_model
-from yolo_ghost.structures import Record
-from yolo_ghost.synthetic import write_shapes
-from yolo_ghost.training import host
-from yolo_ghost.training.batches import Batches, BatchKey
-from yolo_ghost.training.distill import Crops
+from yolo_ghost.data.synthetic import write_shapes
+from yolo_ghost.models.weights.file import read_spec, read_state, under
+from yolo_ghost.training import data_loader
+from yolo_ghost.training.batches import BatchDataset, BatchKey
+from yolo_ghost.training.data_loader import load_batches
+from yolo_ghost.training.distill.backbone import CropDataset
 from yolo_ghost.training.epochs import EpochLoop
-from yolo_ghost.training.host import load_ahead
 from yolo_ghost.training.image_store import ImageStore
-from yolo_ghost.training.start import find_start, starting_network
-from yolo_ghost.weights.file import read_spec, read_state, under
+from yolo_ghost.training.initial_weights import find_initial_weights, initial_network
+from yolo_ghost.training.recipe import Recipe, load_recipe
 
 
 def rows(folder):
@@ -176,11 +176,11 @@ def test_unreadable_images_are_found_before_the_start(cli, few):
 
 def test_fine_tuning_keeps_the_rows_of_classes_with_the_same_name(trained, few):
     write(few / "data.yaml", "train: images/train\nnames: [Triangle, new, other, disc]")
-    dataset, start = open_dataset(few), find_start(str(trained.best), Recipe().model)
-    network = starting_network(start, Recipe(), dataset, dataset.splits["train"])
+    dataset, initial = open_dataset(few), find_initial_weights(str(trained.best), Recipe().model)
+    network = initial_network(initial, Recipe(), dataset, dataset.splits["train"])
     new, old = (
         state["heads.1.conv.weight"].unflatten(0, (3, -1))
-        for state in (network.state_dict(), start.state)
+        for state in (network.state_dict(), initial.state)
     )
     assert torch.equal(new[:, [0, 1, 2, 3, 4, 5, 8]], old[:, [0, 1, 2, 3, 4, 7, 5]])
 
@@ -220,8 +220,8 @@ def test_only_the_later_stages_of_a_trained_backbone_learn(trained, few, setting
 )
 def test_every_network_recipe_starts_from_bundled_weights(few, cfg, source):
     recipe, dataset = load_recipe(cfg), open_dataset(few)
-    start = find_start(recipe.init, recipe.model)
-    ours = starting_network(start, recipe, dataset, dataset.splits["train"]).state_dict()
+    initial = find_initial_weights(recipe.init, recipe.model)
+    ours = initial_network(initial, recipe, dataset, dataset.splits["train"]).state_dict()
     theirs = under("backbone", read_state(source))
     assert all(torch.equal(ours[f"backbone.{key}"], value.float()) for key, value in theirs.items())
 
@@ -242,9 +242,9 @@ def test_batches_differ_by_epoch_and_not_by_workers_or_caching(few):
     )
     keys = [BatchKey(step, 0) for step in range(4)]
     loaded = torch.utils.data.DataLoader(
-        Batches(records, spec, recipe, 0), None, sampler=keys, num_workers=2
+        BatchDataset(records, spec, recipe, 0), None, sampler=keys, num_workers=2
     )
-    cached = Batches(records, spec, recipe, 2**30)
+    cached = BatchDataset(records, spec, recipe, 2**30)
     seen = set()
     for key, (pixels, targets, _) in zip(keys, loaded, strict=True):
         assert torch.equal(pixels, cached[key][0]) and torch.equal(
@@ -268,7 +268,7 @@ def test_batches_without_mosaic_are_as_wide_or_tall_as_their_images(progress, re
         Image.new("RGB", (width, height)).save(path := f"{index}.png")
         records.append(Record(path, index, width, height, truth([(40, 40, 90, 90)], [index])))
     spec = ModelSpec(names=list("abcdefghi"), size=128, resize=resize)
-    batches = Batches(records, spec, Recipe(batch=3), 0)
+    batches = BatchDataset(records, spec, Recipe(batch=3), 0)
     epoch = [batches[BatchKey(step, progress)] for step in range(3)]
     assert sorted(pixels.shape[1:3] for pixels, *_ in epoch) == shapes
     if progress:
@@ -280,7 +280,7 @@ def test_an_image_of_a_rare_shape_has_room_in_its_batch():
     for index, size in enumerate([(400, 40)] * 6 + [(100, 100), (40, 400)]):
         Image.new("RGB", size).save(path := f"{index}.png")
         records.append(Record(path, index, *size, truth([(5, 5, 35, 35)])))
-    batches = Batches(records, ModelSpec(names=["a"], size=320), Recipe(batch=8), 0)
+    batches = BatchDataset(records, ModelSpec(names=["a"], size=320), Recipe(batch=8), 0)
     assert batches[BatchKey(0, 1)][0].shape == (8, 288, 320, 3)
 
 
@@ -300,9 +300,9 @@ def test_a_better_file_from_before_a_stop_is_kept(few, monkeypatch):
 
 
 def test_a_workers_failure_is_one_message():
-    crops = Crops(ImageStore(["gone.jpg"], (64, 64), 0))
+    crops = CropDataset(ImageStore(["gone.jpg"], (64, 64), 0))
     with pytest.raises(InputError, match=r"^gone.jpg: No such file or directory$"):
-        next(load_ahead(crops, [(0, 64)], 1, torch.device("cpu")))
+        next(load_batches(crops, [(0, 64)], 1, torch.device("cpu")))
 
 
 class Watched:
@@ -322,10 +322,10 @@ def test_workers_share_a_million_boxes_without_copying_them(few):
     record = open_dataset(few).splits["train"][0]
     records = [replace(record, annotations=truth([(1, 1, 50, 50)] * 100)) for _ in range(10_000)]
     recipe = Recipe(batch=64, augment={"mosaic": 0})
-    batches = Batches(records, ModelSpec(names=["a"], size=32), recipe, 0)
+    batches = BatchDataset(records, ModelSpec(names=["a"], size=32), recipe, 0)
     keys = [BatchKey(step, 0) for step in range(16)]
     workers, own_bytes = zip(
-        *load_ahead(Watched(batches), keys, 1, torch.device("cpu")), strict=True
+        *load_batches(Watched(batches), keys, 1, torch.device("cpu")), strict=True
     )
     assert len(batches.labels) == 1_000_000 and os.getpid() not in workers
     # Touching the 1,000 records themselves would copy 4 MB.
@@ -334,15 +334,15 @@ def test_workers_share_a_million_boxes_without_copying_them(few):
 
 @pytest.mark.parametrize(("free", "workers"), [(2**30, 16), (64 * 2**20, 1), (2**24, 0)])
 def test_workers_fit_in_the_shared_memory(free, workers, monkeypatch):
-    monkeypatch.setattr(host, "SHARED_MEMORY", ".")
-    monkeypatch.setattr(host, "usable_memory", lambda: 2**40)
+    monkeypatch.setattr(data_loader, "SHARED_MEMORY", ".")
+    monkeypatch.setattr(data_loader, "usable_memory", lambda: 2**40)
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
-    assert host.workers_with_room(16, 16 * 3 * 416**2) == workers
+    assert data_loader.workers_with_room(16, 16 * 3 * 416**2) == workers
 
 
 def test_the_image_cache_follows_the_containers_memory(monkeypatch):
-    monkeypatch.setattr("yolo_ghost.cgroups.memory_headrooms", lambda: [3 * 2**20])
-    assert host.image_cache_bytes(0) == 2**20
+    monkeypatch.setattr("yolo_ghost.core.cgroups.memory_headrooms", lambda: [3 * 2**20])
+    assert data_loader.image_cache_bytes(0) == 2**20
 
 
 def test_images_of_rare_classes_are_drawn_more_often(few):
@@ -350,7 +350,7 @@ def test_images_of_rare_classes_are_drawn_more_often(few):
     labels = [[0]] * 96 + [[0, 1, 1]] * 4
     records = [replace(record, annotations=truth([(1, 1, 9, 9)] * len(row), row)) for row in labels]
     recipe = Recipe(batch=100, repeat_threshold=0.36)
-    batches = Batches(records, ModelSpec(names=["a", "b"], size=32), recipe, 0)
+    batches = BatchDataset(records, ModelSpec(names=["a", "b"], size=32), recipe, 0)
     # The rare class is in 4% of the images, which then count (0.36 / 0.04) ** 0.5 = 3 times.
     drawn = np.array([batches._indices(epoch) for epoch in range(50)])
     assert (drawn >= 96).mean() == pytest.approx(12 / 108, abs=0.01)

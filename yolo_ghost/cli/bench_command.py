@@ -2,10 +2,10 @@ import logging
 from argparse import ArgumentParser, Namespace
 
 from yolo_ghost.cli import shared
-from yolo_ghost.detector import Detector
-from yolo_ghost.errors import InputError
-from yolo_ghost.runtimes.choice import model_file, runtimes_for
-from yolo_ghost.timing import measure_speeds
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.inference.detector import Detector
+from yolo_ghost.inference.runtimes.choice import model_file, runtimes_for
+from yolo_ghost.inference.timing import measure_speeds
 
 log = logging.getLogger(__name__)
 

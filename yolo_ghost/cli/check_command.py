@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 
 from yolo_ghost.cli import shared
+from yolo_ghost.core.outputs import CHECK_REPORT
+from yolo_ghost.core.storage import claim, json_file, write_json
 from yolo_ghost.data.dataset import open_dataset
-from yolo_ghost.outputs import CHECK_REPORT
-from yolo_ghost.storage import claim, json_file, write_json
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def run(options: Namespace) -> int:
     claim(report)
     dataset = open_dataset(options.data, options.classes)
     if options.out:
-        from yolo_ghost import reports
+        from yolo_ghost.evaluation import reports
 
         claim([*report, *reports.sheet_files(dataset, options.out).values()])
     counts = {

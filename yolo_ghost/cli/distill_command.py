@@ -3,9 +3,9 @@ from pathlib import Path
 
 from yolo_ghost.api import deadline_after
 from yolo_ghost.cli import shared
-from yolo_ghost.config import load_recipe, parse_settings
-from yolo_ghost.errors import InputError, import_extra
+from yolo_ghost.core.errors import InputError, importing_extra
 from yolo_ghost.media.images import find_images
+from yolo_ghost.training.recipe import load_recipe, parse_settings
 
 DEFAULT_TEACHER = "timm/mobilenetv3_large_100.ra_in1k"
 
@@ -50,17 +50,10 @@ def run(options: Namespace) -> None:
         raise InputError(f"{options.out}: the name of --out must end in .safetensors")
     if not (paths := _paths(options.images)):
         raise InputError(f"{options.images}: has no images")
-    distill = import_extra("yolo_ghost.training.distill").distill_backbone
-    result = distill(
-        paths,
-        options.out,
-        shape,
-        options.teacher,
-        deadline,
-        options.resume,
-        options.device,
-        options.init,
-    )
+    with importing_extra():
+        from yolo_ghost.training.distill.backbone import distill_backbone
+    keywords = {"resume": options.resume, "device_name": options.device, "init": options.init}
+    result = distill_backbone(paths, options.out, shape, options.teacher, deadline, **keywords)
     recipe = ["--cfg", options.cfg] if options.cfg else []
     shared.say(
         options,

@@ -3,7 +3,7 @@ from dataclasses import astuple
 
 from yolo_ghost import api
 from yolo_ghost.cli import shared
-from yolo_ghost.metrics.coco import STAT_NAMES
+from yolo_ghost.evaluation.metrics.coco import STAT_NAMES
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -3,9 +3,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from yolo_ghost.cli import shared
-from yolo_ghost.errors import InputError, import_extra
-from yolo_ghost.outputs import IMPORTED, Output
-from yolo_ghost.storage import claim, write_outputs
+from yolo_ghost.core.errors import InputError, importing_extra
+from yolo_ghost.core.outputs import IMPORTED, Output
+from yolo_ghost.core.storage import claim, write_outputs
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,10 +34,11 @@ def run(options: Namespace) -> None:
         raise InputError(f"{options.out}: the name of --out must end in .safetensors")
     output = Output(options.out, IMPORTED)
     claim([output])
-    convert = import_extra("yolo_ghost.weights.foreign").import_reference
+    with importing_extra():
+        from yolo_ghost.models.weights.importers import import_reference
     with TemporaryDirectory() as folder:
         converted = Path(folder, options.out.name)
-        spec = convert(**shared.keywords(options, "started", "out"), out=converted)
+        spec = import_reference(**shared.keywords(options, "started", "out"), out=converted)
         write_outputs({output: converted.read_bytes()})
     shared.say(
         options,

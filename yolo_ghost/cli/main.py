@@ -8,14 +8,14 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from importlib import import_module
+from types import ModuleType
 from typing import Any, TextIO
 
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from yolo_ghost import __version__
-from yolo_ghost.errors import InputError
-from yolo_ghost.signals import stop_on_signals
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.signals import stop_on_signals
 
 COMMANDS = {
     "train": "train a detector on labelled images",
@@ -61,6 +61,31 @@ class _StandardOutput:
             self._stream.flush()
 
 
+def _command_module(name: str) -> ModuleType:
+    """Only the chosen command is imported, so that each starts as fast as it can."""
+    module: ModuleType
+    match name:
+        case "train":
+            import yolo_ghost.cli.train_command as module
+        case "predict":
+            import yolo_ghost.cli.predict_command as module
+        case "eval":
+            import yolo_ghost.cli.eval_command as module
+        case "check":
+            import yolo_ghost.cli.check_command as module
+        case "anchors":
+            import yolo_ghost.cli.anchors_command as module
+        case "export":
+            import yolo_ghost.cli.export_command as module
+        case "import":
+            import yolo_ghost.cli.import_command as module
+        case "distill":
+            import yolo_ghost.cli.distill_command as module
+        case "bench":
+            import yolo_ghost.cli.bench_command as module
+    return module
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     started = time.monotonic()
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -73,9 +98,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
         )
-        # Only the chosen command is imported, so that each starts as fast as it can.
         if name in arguments[:1]:
-            module = import_module(f"yolo_ghost.cli.{name}_command")
+            module = _command_module(name)
             module.add_arguments(command)
             command.set_defaults(run=module.run, started=started)
     options = parser.parse_args(arguments)

@@ -11,13 +11,13 @@ from pathlib import Path
 import cv2
 
 from yolo_ghost.cli import shared
-from yolo_ghost.detector import Detector
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.names import match_names
+from yolo_ghost.core.storage import json_output, unused
+from yolo_ghost.inference.detector import Detector
+from yolo_ghost.inference.prediction import PredictionRun
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.media.sources import Source, expand, is_url
-from yolo_ghost.names import match_names
-from yolo_ghost.prediction import Prediction
-from yolo_ghost.storage import json_output, unused
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +114,7 @@ def run(options: Namespace) -> int:
     with ExitStack() as stack:
         file = stack.enter_context(json_output(options.json)) if options.json else None
         write_line = partial(print, end="", file=file, flush=True) if file else None
-        prediction = Prediction(detector, selection, out, write_line, show)
+        prediction = PredictionRun(detector, selection, out, write_line, show)
         for failure in missing:
             prediction.fail(failure)
         prediction.run(sources)

@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     result = api.train(**shared.keywords(options))
-    # Under torchrun, only the leader still logs.
+    # Under torchrun, only the main process still logs.
     if logging.getLogger("yolo_ghost").isEnabledFor(logging.INFO):
         scores = f"AP50 {result.ap50:.3f}, AP {result.ap:.3f}"
         data = shared.data_arguments(result.data, result.classes)

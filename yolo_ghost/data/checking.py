@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from yolo_ghost.concurrency import forked_map
-from yolo_ghost.data.samples import Box, Reading, Sample
-from yolo_ghost.errors import InputError, suggest
+from yolo_ghost.core.concurrency import forked_map
+from yolo_ghost.core.errors import InputError, suggest
+from yolo_ghost.core.names import checked_names, spelling_key
+from yolo_ghost.core.progress import counted
+from yolo_ghost.core.structures import Annotations, Record
+from yolo_ghost.data.samples import Box, ReadContext, Sample
 from yolo_ghost.media.images import read_header
-from yolo_ghost.names import checked_names, spelling_key
-from yolo_ghost.progress import counted
-from yolo_ghost.structures import Annotations, Record
 
 Corners = tuple[float, float, float, float]
 Header = tuple[int, int, int]
@@ -23,7 +23,7 @@ SLACK = 1.0
 
 
 def settle_classes(
-    samples: Sequence[Sample], reading: Reading, source: object
+    samples: Sequence[Sample], reading: ReadContext, source: object
 ) -> tuple[tuple[str, ...], dict[str, int]]:
     """The class list, and the index of each spelling in the labels."""
     used = Counter(box.name for sample in samples for box in sample.boxes)
@@ -64,7 +64,7 @@ def _header(image: str | None) -> Header | InputError | None:
 
 
 def make_records(
-    samples: Sequence[Sample], labels: dict[str, int], reading: Reading
+    samples: Sequence[Sample], labels: dict[str, int], reading: ReadContext
 ) -> list[Record]:
     """Where images are not needed, a COCO file's own sizes serve."""
     images = [
@@ -103,7 +103,7 @@ def with_unique_ids(records: list[Record]) -> list[Record]:
     return [replace(record, id=os.path.relpath(record.path, root)) for record in records]
 
 
-def _size(sample: Sample, header: Header | None, reading: Reading) -> Header:
+def _size(sample: Sample, header: Header | None, reading: ReadContext) -> Header:
     """The upright size, and the EXIF turn that the labels still need."""
     declared = sample.declared_size
     if header is None:
@@ -132,7 +132,7 @@ def _size(sample: Sample, header: Header | None, reading: Reading) -> Header:
 
 
 def _repaired(
-    box: Box, sample: Sample, width: int, height: int, turn: int, reading: Reading
+    box: Box, sample: Sample, width: int, height: int, turn: int, reading: ReadContext
 ) -> Corners | None:
     _, x1, y1, x2, y2 = box[:5]
     if not math.isfinite(x1 + y1 + x2 + y2) or x1 == x2 or y1 == y2:

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.names import read_names
+from yolo_ghost.core.storage import PathLike
+from yolo_ghost.core.structures import Identifier, Record
 from yolo_ghost.data.checking import make_records, settle_classes
 from yolo_ghost.data.layout import recognise
-from yolo_ghost.data.samples import SPLITS, Problem, Reading
-from yolo_ghost.errors import InputError
-from yolo_ghost.names import read_names
-from yolo_ghost.storage import PathLike
-from yolo_ghost.structures import Identifier, Record
+from yolo_ghost.data.samples import SPLITS, Problem, ReadContext
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +91,13 @@ def hold_out(records: Sequence[Record], source: object) -> tuple[list[Record], l
     ]
 
 
+def require_boxes(records: Sequence[Record], split: str, source: object) -> None:
+    """Crowd regions are neither trained on nor scored, and difficult objects are not scored."""
+    truths = (record.annotations for record in records)
+    if not any((~truth.crowd if split == "train" else truth.counted).any() for truth in truths):
+        raise InputError(f"{source}: {split} has no labelled box; crowd regions do not count")
+
+
 def without_test(present: Collection[str]) -> Collection[str]:
     return [split for split in present if split != "test"] or present
 
@@ -116,7 +123,7 @@ def open_dataset(
 ) -> Dataset:
     """`choose` picks, among the splits that are present, those to read."""
     path = Path(data)
-    reading = Reading(read_names(Path(classes)) if classes else None, needs_images)
+    reading = ReadContext(read_names(Path(classes)) if classes else None, needs_images)
     try:
         layout = recognise(path, reading)
         wanted = choose([split for split in SPLITS if split in layout])
@@ -150,7 +157,7 @@ def open_dataset(
     )
 
 
-def _judge(path: Path, splits: dict[str, list[Record]], reading: Reading) -> None:
+def _judge(path: Path, splits: dict[str, list[Record]], reading: ReadContext) -> None:
     kept = sum(len(record.annotations) for records in splits.values() for record in records)
     dropped = reading.dropped_boxes
     if len(dropped) > kept:

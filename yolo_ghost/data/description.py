@@ -4,16 +4,17 @@ import difflib
 import os
 from pathlib import Path
 
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.names import checked_names
+from yolo_ghost.core.text import read_yaml
 from yolo_ghost.data.pairing import IMAGE_FOLDERS
-from yolo_ghost.errors import InputError
-from yolo_ghost.names import checked_names
-from yolo_ghost.text import read_yaml
+from yolo_ghost.data.paths import locate
 
 # Other tools add keys of their own, so only a near miss of one of ours is an error.
 _KEYS = ("train", "val", "valid", "validation", "test", "path", "roots", "images", "names", "nc")
 
 
-class Description:
+class DataYaml:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.values = read_yaml(path)
@@ -42,17 +43,15 @@ class Description:
     def _resolve(self, written: Path, key: str) -> Path:
         """As written, or else by its last parts beside the YAML: exports carry stale paths."""
         here = self.path.absolute().parent
-        parts = [part for part in written.parts[written.is_absolute() :] if part != ".."]
         # A bare `images` could be any split's.
-        shortest = 2 if len(parts) > 1 and written.name.lower() in IMAGE_FOLDERS else 1
-        near = [here.joinpath(*parts[-length:]) for length in range(len(parts), shortest - 1, -1)]
+        least_parts = 2 if written.name.lower() in IMAGE_FOLDERS else 1
+        forms = [written]
         # Roboflow's `../train/images` means the folder beside the YAML, even if one is above it.
-        roboflow = (
-            written.parts[:1] == ("..",) and len(written.parts) == 3 and written.name == "images"
-        )
-        for place in [*near, here / written] if roboflow else [here / written, *near]:
-            if os.path.exists(place):
-                return place
+        if len(written.parts) == 3 and (written.parts[0], written.name) == ("..", "images"):
+            forms.insert(0, Path(*written.parts[1:]))
+        for form in forms:
+            if found := locate(str(form), [here], os.path.exists, least_parts):
+                return Path(found)
         raise InputError(f"{self.path}: {key}: there is nothing at {here / written}")
 
     def names(self) -> tuple[str, ...] | None:

@@ -6,19 +6,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from yolo_ghost.data.coco import is_coco, read_coco
-from yolo_ghost.data.description import Description
-from yolo_ghost.data.lines import has_boxes, is_listing, read_listing
-from yolo_ghost.data.pairing import (
-    IMAGE_FOLDERS,
-    Pairing,
-    label_files_near,
-)
-from yolo_ghost.data.samples import SPLIT_WORDS, Reading, Sample, split_named
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.names import read_names
+from yolo_ghost.core.text import read_lines, read_yaml
+from yolo_ghost.data.description import DataYaml
+from yolo_ghost.data.formats.coco import is_coco, read_coco
+from yolo_ghost.data.formats.lines import has_boxes, is_listing, read_listing
+from yolo_ghost.data.pairing import IMAGE_FOLDERS, LabelPairing, label_files_near
+from yolo_ghost.data.samples import SPLIT_WORDS, ReadContext, Sample, split_named
 from yolo_ghost.media.images import find_images
-from yolo_ghost.names import read_names
-from yolo_ghost.text import read_lines, read_yaml
 
 Loader = Callable[[], list[Sample]]
 Layout = dict[str, list[Loader]]
@@ -26,7 +22,7 @@ Layout = dict[str, list[Loader]]
 OUTPUT_FOLDER = "runs"
 
 
-def recognise(path: Path, reading: Reading, images: Path | None = None) -> Layout:
+def recognise(path: Path, reading: ReadContext, images: Path | None = None) -> Layout:
     if path.is_dir():
         return _folder(path, reading, images)
     if not path.is_file():
@@ -68,7 +64,7 @@ def _shallow(folder: Path, *patterns: str) -> list[Path]:
     ]
 
 
-def _find_class_list(folder: Path, reading: Reading) -> None:
+def _find_class_list(folder: Path, reading: ReadContext) -> None:
     if reading.names is not None:
         return
     found = _shallow(folder, "classes.txt") or _shallow(folder, "*.names", "*_classes.txt")[:1]
@@ -86,7 +82,7 @@ def _find_class_list(folder: Path, reading: Reading) -> None:
             )
 
 
-def _folder(folder: Path, reading: Reading, images: Path | None) -> Layout:
+def _folder(folder: Path, reading: ReadContext, images: Path | None) -> Layout:
     for path in _shallow(folder, "data.y*ml", "*.yaml", "*.yml"):
         if path.resolve() not in reading.descriptions and read_yaml(path).keys() & {
             "names",
@@ -118,7 +114,7 @@ def _folder(folder: Path, reading: Reading, images: Path | None) -> Layout:
     return _paired_folder(folder, reading)
 
 
-def _paired_folder(folder: Path, reading: Reading) -> Layout:
+def _paired_folder(folder: Path, reading: ReadContext) -> Layout:
     """Images and label files anywhere below; the folders' names give the splits."""
     folder = folder.resolve() if ".." in folder.parts else folder.absolute()
     depth = len(folder.parts)
@@ -128,7 +124,7 @@ def _paired_folder(folder: Path, reading: Reading) -> Layout:
     ] or images
     if not images:
         raise InputError(f"{folder}: holds no images, COCO JSON or data.yaml")
-    pairing = Pairing(images, label_files_near([folder]))
+    pairing = LabelPairing(images, label_files_near([folder]))
     for path in pairing.unused:
         reading.note(path, "belongs to no one image, so its labels are not used")
     splits = defaultdict(list)
@@ -138,7 +134,7 @@ def _paired_folder(folder: Path, reading: Reading) -> Layout:
     return {split: [partial(pairing.read, members, reading)] for split, members in splits.items()}
 
 
-def _voc_sets(sets: Path, reading: Reading) -> Layout:
+def _voc_sets(sets: Path, reading: ReadContext) -> Layout:
     files = [
         path
         for path in _shallow(sets, "*.txt")
@@ -163,7 +159,7 @@ def _voc_sets(sets: Path, reading: Reading) -> Layout:
     }
 
 
-def _voc_set(root: Path, listing: Path, without: Path | None, reading: Reading) -> list[Sample]:
+def _voc_set(root: Path, listing: Path, without: Path | None, reading: ReadContext) -> list[Sample]:
     folders = [path for path in root.iterdir() if path.name.lower() in IMAGE_FOLDERS]
     inside = {
         image.relative_to(folder).as_posix(): image
@@ -183,26 +179,28 @@ def _voc_set(root: Path, listing: Path, without: Path | None, reading: Reading) 
             )
         elif line not in left_out:
             images[image] = None
-    return Pairing(list(images), label_files_near(folders)).read(images, reading)
+    return LabelPairing(list(images), label_files_near(folders)).read(images, reading)
 
 
-def _listed(listing: Path, reading: Reading) -> list[Sample]:
+def _listed(listing: Path, reading: ReadContext) -> list[Sample]:
     samples = read_listing(listing, reading)
     images = [Path(sample.image) for sample in samples]
     if has_boxes(listing):
         reading.formats.add("lines")
         return samples
-    return Pairing(images, label_files_near(image.parent for image in images)).read(images, reading)
+    return LabelPairing(images, label_files_near(image.parent for image in images)).read(
+        images, reading
+    )
 
 
-def _described(path: Path, reading: Reading) -> Layout:
-    description = Description(path)
+def _described(path: Path, reading: ReadContext) -> Layout:
+    description = DataYaml(path)
     reading.descriptions.add(path.resolve())
     reading.names = reading.names or description.names()
     reading.keypoints = "kpt_shape" in description.values
     images = next(iter(description.paths("images")), None)
 
-    def layout_of(target: Path, part: Reading) -> Layout:
+    def layout_of(target: Path, part: ReadContext) -> Layout:
         if target.suffix.lower() in (".yaml", ".yml"):
             raise InputError(f"{path}: names another YAML file, {target}; name its folder instead")
         return recognise(target, part, images)

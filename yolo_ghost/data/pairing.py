@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from yolo_ghost.data.samples import Reading, Sample
-from yolo_ghost.data.voc import read_voc
-from yolo_ghost.data.yolo import read_yolo
+from yolo_ghost.data.formats.voc import read_voc
+from yolo_ghost.data.formats.yolo import read_yolo
+from yolo_ghost.data.samples import ReadContext, Sample
 from yolo_ghost.media.images import walk
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages"})
@@ -42,7 +42,7 @@ def _folder_key(folder: Path) -> tuple[str, ...]:
     return tuple(word for word in words if word.lower() not in _CONTAINERS)
 
 
-class Pairing:
+class LabelPairing:
     """A label file has its image's name, with or without the image's suffix."""
 
     def __init__(self, images: Sequence[Path], label_files: Sequence[Path]) -> None:
@@ -77,7 +77,7 @@ class Pairing:
             or LABEL_FOLDERS & set(path.parts[-3:-1])
         ]
 
-    def read(self, images: Iterable[Path], reading: Reading) -> list[Sample]:
+    def read(self, images: Iterable[Path], reading: ReadContext) -> list[Sample]:
         samples: list[Sample | None] = []
         for image in images:
             if labels := self.labels.get(image):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from yolo_ghost.errors import InputError
-from yolo_ghost.structures import Identifier
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.structures import Identifier
 
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
@@ -59,7 +59,7 @@ class Sample:
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """Readers add to one of these, so that several roots can make one data set."""
 
     names: tuple[str, ...] | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
 from yolo_ghost.media.pixels import Pixels
 
 # The numbers of ITU-T H.273, by which a video tags its matrix, transfer and primaries.

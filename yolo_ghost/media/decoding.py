@@ -9,7 +9,7 @@ from typing import Any
 
 import av
 
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
 from yolo_ghost.media.pixels import refuse_huge
 from yolo_ghost.media.sources import is_http, is_url, public_name
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from yolo_ghost.errors import InputError
-from yolo_ghost.media.images import Picture, read_image
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.media.images import DecodedImage, read_image
 from yolo_ghost.media.pixels import DAMAGE_ERRORS, from_array, from_pillow
 
 
@@ -17,12 +17,12 @@ class Frame(Protocol):
     def held_bytes(self) -> int:
         """About the memory that it and its drawing take while they wait their turn."""
 
-    def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> Picture:
+    def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> DecodedImage:
         """At full size, or at any size that still fits in (or `fill`s) the one needed."""
 
 
 @dataclass(frozen=True)
-class Still:
+class StillImage:
     """A path, a PIL image or an array."""
 
     image: Any
@@ -34,12 +34,12 @@ class Still:
             return os.path.getsize(self.image) if os.path.isfile(self.image) else 0
         return getattr(self.image, "nbytes", 0)
 
-    def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> Picture:
+    def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> DecodedImage:
         if isinstance(self.image, np.ndarray):
-            return Picture.of(from_array(self.image))
+            return DecodedImage.of(from_array(self.image))
         if isinstance(self.image, Image.Image):
             try:
-                return Picture.of(from_pillow(self.image))
+                return DecodedImage.of(from_pillow(self.image))
             except DAMAGE_ERRORS as error:
                 raise InputError(f"the PIL image cannot be read: {error}") from None
         if not isinstance(self.image, str | os.PathLike):

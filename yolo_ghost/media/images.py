@@ -13,8 +13,10 @@ import cv2
 import numpy as np
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
-from yolo_ghost import limits
-from yolo_ghost.errors import InputError
+from yolo_ghost.core import limits
+from yolo_ghost.core.boxes import fit_scale
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.storage import PathLike
 from yolo_ghost.media.pixels import (
     DAMAGE_ERRORS,
     Pixels,
@@ -24,7 +26,6 @@ from yolo_ghost.media.pixels import (
     refuse_huge,
     upright,
 )
-from yolo_ghost.storage import PathLike
 
 # These cannot be read. They count as images so that each is named, and none is passed over.
 _UNREAD_SUFFIXES = frozenset({".heic", ".heif", ".hif", ".jxl"})
@@ -43,7 +44,7 @@ _REDUCED = {
 }
 
 
-class Picture(NamedTuple):
+class DecodedImage(NamedTuple):
     """Upright pixels, which may be fewer than the original's width and height."""
 
     pixels: Pixels
@@ -53,7 +54,7 @@ class Picture(NamedTuple):
     pixel_aspect: float = 1
 
     @classmethod
-    def of(cls, pixels: Pixels) -> "Picture":
+    def of(cls, pixels: Pixels) -> "DecodedImage":
         return cls(pixels, pixels.shape[1], pixels.shape[0])
 
 
@@ -158,16 +159,16 @@ def read_header(path: PathLike) -> tuple[int, int, int]:
 
 def read_image(
     path: PathLike, needed: tuple[int, int] | None = None, fill: bool = False
-) -> Picture:
+) -> DecodedImage:
     """With `needed`, a JPEG is decoded no larger than it takes to fit in (or `fill`) that size."""
     with _opened(path) as (image, file):
         turn = orientation(image)
         if image.format == "JPEG" and image.mode in ("RGB", "L"):
             width, height = _upright_size(image, turn)
-            spare = (min if fill else max)(width / needed[0], height / needed[1]) if needed else 1
-            reduction = next(factor for factor in _REDUCED if factor <= max(spare, 1))
+            scale = fit_scale((width, height), needed, fill) if needed else 1
+            reduction = next(factor for factor in _REDUCED if factor * min(scale, 1) <= 1)
             flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
-            return Picture(upright(_decode(file, flags), turn), width, height)
+            return DecodedImage(upright(_decode(file, flags), turn), width, height)
         if (
             image.mode in ("RGB", "RGBA")
             and ";16" in str(getattr(image, "tile", "")[:1])
@@ -177,8 +178,8 @@ def read_image(
             deep = _decode(file, cv2.IMREAD_UNCHANGED)
             # The mode tells alpha from a further band, such as infrared.
             pixels = from_array(deep[..., [2, 1, 0, 3][: min(len(image.mode), deep.shape[2])]])
-            return Picture.of(upright(pixels, turn if image.format == "PNG" else 1))
-        return Picture.of(from_pillow(image))
+            return DecodedImage.of(upright(pixels, turn if image.format == "PNG" else 1))
+        return DecodedImage.of(from_pillow(image))
 
 
 def _decode(file: IO[bytes], flags: int) -> Any:

@@ -11,7 +11,7 @@ from itertools import count
 import av
 import cv2
 
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
 from yolo_ghost.media.decoding import FALLBACK_RATE
 from yolo_ghost.media.sources import Source, public_name
 from yolo_ghost.media.video import Frames, VideoFrame, read_frames

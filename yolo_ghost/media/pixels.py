@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from yolo_ghost import limits
-from yolo_ghost.errors import InputError
+from yolo_ghost.core import limits
+from yolo_ghost.core.errors import InputError
 
 Pixels = NDArray[np.uint8]
 ORIENTATION_TAG = 0x0112

@@ -3,7 +3,7 @@
 import io
 from pathlib import Path
 
-from yolo_ghost.storage import writing
+from yolo_ghost.core.storage import writing
 
 # An MP4 box that players skip. Image readers stop before it.
 SIGNATURE = b"\0\0\0\x1bfreedrawn by yolo-ghost"

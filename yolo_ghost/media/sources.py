@@ -4,13 +4,15 @@ import glob
 import logging
 import os
 import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.storage import PathLike
 from yolo_ghost.media.images import is_image_file, is_image_name, walk
 from yolo_ghost.media.signature import is_signed
-from yolo_ghost.storage import PathLike
 
 log = logging.getLogger(__name__)
 
@@ -94,3 +96,10 @@ def expand(source: PathLike | int) -> list[Source]:
     if not files:
         raise InputError(f"{name}: has no images or videos")
     return [_file(file, root) for file in _without_drawings(name, files)]
+
+
+def grouped(sources: Iterable[Source]) -> Iterator[list[Source]]:
+    """Images that follow each other are one group, and each video or camera is its own."""
+    for are_images, group in groupby(sources, lambda source: source.kind == "image"):
+        members = list(group)
+        yield from [members] if are_images else ([source] for source in members)

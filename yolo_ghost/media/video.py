@@ -8,9 +8,10 @@ from typing import Any
 import av
 import numpy as np
 
+from yolo_ghost.core.boxes import fit_scale, scaled
 from yolo_ghost.media.colour import UNSPECIFIED, take_tags, to_rgb
 from yolo_ghost.media.decoding import decoded_frames, fraction, frame_duration, is_live, open_video
-from yolo_ghost.media.images import Picture
+from yolo_ghost.media.images import DecodedImage
 from yolo_ghost.media.sources import is_http, is_url, public_name
 
 SQUARE = Fraction(1)
@@ -37,18 +38,17 @@ class VideoFrame:
         frame = self.decoded
         return sum(plane.buffer_size for plane in frame.planes) + 3 * frame.width * frame.height
 
-    def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> Picture:
+    def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> DecodedImage:
         frame = self.decoded
         turns = _quarter_turns(frame)
         order = -1 if turns % 2 else 1
         size = width, height = (frame.width, frame.height)[::order]
         aspect = float(self.pixel_aspect)
-        if needed:
-            scale = (max if fill else min)(needed[0] / (width * aspect), needed[1] / height)
-            if scale <= 0.5:
-                size = max(1, round(width * aspect * scale)), max(1, round(height * scale))
+        shown = width * aspect, height
+        if needed and (scale := fit_scale(shown, needed, fill)) <= 0.5:
+            size = scaled(shown, scale)
         pixels = to_rgb(frame, self.matrix, self.transfer, *size[::order])
-        return Picture(np.ascontiguousarray(np.rot90(pixels, turns)), width, height, aspect)
+        return DecodedImage(np.ascontiguousarray(np.rot90(pixels, turns)), width, height, aspect)
 
 
 Frames = Generator[VideoFrame, None, None]

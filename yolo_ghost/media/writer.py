@@ -12,13 +12,14 @@ import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
 from PIL import Image, ImageOps
 
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.boxes import fit_scale, scaled
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.signals import deferred_stop
+from yolo_ghost.core.storage import writing
 from yolo_ghost.media.decoding import fraction, open_video
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.media.sound import sound_packets
 from yolo_ghost.media.video import SQUARE
-from yolo_ghost.signals import deferred_stop
-from yolo_ghost.storage import writing
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +29,8 @@ BT709 = 1
 
 def _fitted(pixels: Pixels, widening: Fraction, width: int, height: int) -> Pixels:
     """As large as fits in that size, on black."""
-    shown_width, shown_height = pixels.shape[1] * widening, pixels.shape[0]
-    scale = min(width / shown_width, Fraction(height, shown_height))
-    inner = max(1, round(shown_width * scale)), max(1, round(shown_height * scale))
+    shown = float(pixels.shape[1] * widening), pixels.shape[0]
+    inner = scaled(shown, fit_scale(shown, (width, height)))
     resized = Image.fromarray(pixels).resize(inner, Image.Resampling.BILINEAR)
     return np.array(ImageOps.pad(resized, (width, height)))
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from yolo_ghost.spec import ANCHORS_PER_LEVEL, BOX_FIELDS, STRIDES, ModelSpec
+from yolo_ghost.core.spec import ANCHORS_PER_LEVEL, BOX_FIELDS, STRIDES, ModelSpec
 
 # Far above any trained value, and it keeps exp() finite.
 LARGEST_LOG_SIZE = 10.0

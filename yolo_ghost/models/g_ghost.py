@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.spec import Architecture, RegNet
 from yolo_ghost.models.layers import Backbone, ConvUnit
-from yolo_ghost.spec import Architecture, RegNet
 
 STEM_WIDTH = 32
 # Blocks a stage, widths a stage, group width.

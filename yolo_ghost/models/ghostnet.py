@@ -4,8 +4,8 @@ from functools import partial
 
 from torch import Tensor, nn
 
+from yolo_ghost.core.spec import Architecture
 from yolo_ghost.models.layers import Backbone, ConvUnit, GhostModule, SqueezeExcite, depthwise
-from yolo_ghost.spec import Architecture
 
 # For each bottleneck: kernel, hidden width, output width, squeeze-and-excite, stride.
 STAGES = (

@@ -5,8 +5,8 @@ import math
 from torch import Tensor, nn
 from torch.nn import functional
 
+from yolo_ghost.core.spec import ANCHORS_PER_LEVEL, BOX_FIELDS
 from yolo_ghost.models.layers import ConvUnit
-from yolo_ghost.spec import ANCHORS_PER_LEVEL, BOX_FIELDS
 
 OBJECTNESS = 4
 

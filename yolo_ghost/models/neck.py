@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.spec import Architecture
 from yolo_ghost.models.layers import (
     Activation,
     Concatenate,
@@ -14,7 +15,6 @@ from yolo_ghost.models.layers import (
     Upsample,
     depthwise,
 )
-from yolo_ghost.spec import Architecture
 
 
 class Neck(nn.Module):

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from yolo_ghost.core.spec import STRIDES, Architecture, BackboneSpec, ModelSpec
 from yolo_ghost.models.g_ghost import g_ghostnet
 from yolo_ghost.models.ghostnet import ghostnet
 from yolo_ghost.models.head import Head
 from yolo_ghost.models.layers import Backbone
 from yolo_ghost.models.neck import build_neck
-from yolo_ghost.spec import STRIDES, Architecture, BackboneSpec, ModelSpec
 
 
 def build_backbone(shape: Architecture) -> Backbone:
@@ -44,6 +44,11 @@ class Network(nn.Module):
             for channels, stride in zip(self.neck.channels, STRIDES, strict=True)
         )
 
+    def features(self, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """From a normalised input, the backbone's four stage outputs and the neck's three maps."""
+        stages = self.backbone(x)
+        return stages, self.neck(stages[1:])
+
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        maps = self.neck(self.backbone(self.normalise(pixels))[1:])
+        _, maps = self.features(self.normalise(pixels))
         return [head(x) for head, x in zip(self.heads, maps, strict=True)]

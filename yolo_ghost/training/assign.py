@@ -6,21 +6,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from yolo_ghost.anchors import REACH
+from yolo_ghost.data.anchors import REACH
 
 SUMMED_IOUS = 10
 
 
-class Nearby(NamedTuple):
+class CandidateCells(NamedTuple):
     """For each object, level, anchor and cell near its centre."""
 
     cells: Tensor
     allowed: Tensor
 
 
-def nearby(
+def candidate_cells(
     xyxy: Tensor, anchors: Tensor, strides: Tensor, grids: Tensor, neighbours: bool
-) -> Nearby:
+) -> CandidateCells:
     """The centre cell, and with `neighbours` the nearer one beside it and above or below it.
 
     An anchor is allowed if it can reach the object's shape, or is the nearest to it.
@@ -35,7 +35,7 @@ def nearby(
     mismatch = ((xyxy[:, 2:] - xyxy[:, :2])[:, None, None] / anchors).log().abs().amax(-1)
     suited = (mismatch < math.log(REACH)) | (mismatch == mismatch.amin((1, 2), keepdim=True))
     cells = torch.minimum(cells.clamp(min=0), grids[:, None] - 1).long()
-    return Nearby(
+    return CandidateCells(
         cells[:, :, None].expand(-1, -1, anchors.shape[1], -1, -1),
         suited[..., None] & inside[:, :, None],
     )

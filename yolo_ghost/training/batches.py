@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_ghost.boxes import Floats, Integers
-from yolo_ghost.config import Augmentation, Recipe
-from yolo_ghost.data.augment import Augmenter, Example, Framing
-from yolo_ghost.errors import InputError
-from yolo_ghost.preprocess import PADDING, Placement
-from yolo_ghost.spec import STRIDES, ModelSpec
-from yolo_ghost.structures import Record
+from yolo_ghost.core.boxes import Floats, Integers
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.spec import STRIDES, ModelSpec
+from yolo_ghost.core.structures import Record
+from yolo_ghost.media.preprocess import PADDING, Placement
+from yolo_ghost.training.augment import Augmenter, Example, Framing
 from yolo_ghost.training.image_store import ImageStore
 from yolo_ghost.training.loss import Targets
+from yolo_ghost.training.recipe import Augmentation, Recipe
 
 # The share of a run over which images grow from `start_size` to the full size.
 GROWTH = 0.7
@@ -61,7 +61,7 @@ def augmentation_at(epoch: float, recipe: Recipe) -> Augmentation:
     )
 
 
-class Batches(torch.utils.data.Dataset[Batch]):
+class BatchDataset(torch.utils.data.Dataset[Batch]):
     """Labels lie in a few flat arrays, which forked workers share without copying."""
 
     def __init__(

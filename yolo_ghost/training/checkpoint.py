@@ -8,10 +8,10 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 from torch import nn
 
-from yolo_ghost.errors import InputError
-from yolo_ghost.storage import writing
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.storage import writing
+from yolo_ghost.models.weights.file import TRAINING, State, load_state, prefixed, read_state, under
 from yolo_ghost.training.optimiser import Optimiser
-from yolo_ghost.weights.file import TRAINING, State, load_state, prefixed, read_state, under
 
 
 class TrainingState(NamedTuple):

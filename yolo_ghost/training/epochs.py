@@ -8,19 +8,19 @@ from collections.abc import Iterable
 
 import torch
 
-from yolo_ghost.detector import Detector
-from yolo_ghost.errors import InputError
-from yolo_ghost.evaluation import FOR_SCORING, detect_readable
-from yolo_ghost.metrics.coco import coco_scores
-from yolo_ghost.runtimes.torch import TorchRuntime
-from yolo_ghost.structures import Detections, Record
-from yolo_ghost.training.batches import Batch, Batches, BatchKey
-from yolo_ghost.training.host import load_ahead
-from yolo_ghost.training.learner import Learner
-from yolo_ghost.training.loop import Loop
-from yolo_ghost.training.run_folder import Epoch, Progress, RunFolder
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.structures import Detections, Record
+from yolo_ghost.evaluation.metrics.coco import coco_scores
+from yolo_ghost.evaluation.scoring import FOR_SCORING, detect_readable
+from yolo_ghost.inference.detector import Detector
+from yolo_ghost.inference.runtimes.torch import TorchRuntime
+from yolo_ghost.models.weights.file import write_weights
+from yolo_ghost.training.batches import Batch, BatchDataset, BatchKey
+from yolo_ghost.training.data_loader import load_batches
+from yolo_ghost.training.loop import StepLoop
+from yolo_ghost.training.run_folder import Epoch, RunFolder, RunState
 from yolo_ghost.training.schedule import Schedule
-from yolo_ghost.weights.file import write_weights
+from yolo_ghost.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -36,24 +36,24 @@ AP_NOISE = 0.25
 MOST_UNREADABLE = 0.1
 
 
-class EpochLoop(Loop):
+class EpochLoop(StepLoop):
     def __init__(
         self,
-        learner: Learner,
-        batches: Batches,
+        trainer: Trainer,
+        batches: BatchDataset,
         val: list[Record],
         folder: RunFolder,
-        progress: Progress,
+        progress: RunState,
         deadline: float | None,
     ) -> None:
         schedule = Schedule(progress.steps, deadline, progress.step, progress.share_done)
-        super().__init__(schedule, learner.team)
-        self.learner, self.batches, self.val = learner, batches, val
+        super().__init__(schedule, trainer.ranks)
+        self.trainer, self.batches, self.val = trainer, batches, val
         self.folder, self.progress = folder, progress
         # A message for each image that could no longer be read during the run.
         self.unreadable: set[str] = set()
         self._best_ap = folder.best_ap()
-        self._losses = torch.zeros(3, device=self.team.device)
+        self._losses = torch.zeros(3, device=self.ranks.device)
         self._clock = time.monotonic()
 
     def run(self, workers: int) -> None:
@@ -66,14 +66,14 @@ class EpochLoop(Loop):
             self._estimate_validation()
         keys = (BatchKey(step, schedule.expected(step)) for step in itertools.count(schedule.step))
         self._clock = time.monotonic()
-        self.run_steps(load_ahead(self.batches, keys, workers, self.team.device))
+        self.run_steps(load_batches(self.batches, keys, workers, self.ranks.device))
 
     def step(self, batch: Batch) -> None:
         self._leave_out(batch.unreadable)
-        schedule, recipe, current = self.schedule, self.learner.recipe, self.progress.current
-        images, rate = self.batches.batch * self.team.size, schedule.rate()
+        schedule, recipe, current = self.schedule, self.trainer.recipe, self.progress.current
+        images, rate = self.batches.batch * self.ranks.world_size, schedule.rate()
         frozen = schedule.progress < (recipe.freeze or 0)
-        losses = self.learner.step(batch.pixels, batch.targets, schedule.step, rate, frozen)
+        losses = self.trainer.step(batch.pixels, batch.targets, schedule.step, rate, frozen)
         self._losses += losses.nan_to_num(0, 0, 0) * images
         current.images += images
         current.learning_rate = rate * recipe.learning_rate
@@ -120,9 +120,9 @@ class EpochLoop(Loop):
         unscored = itertools.takewhile(lambda earlier: earlier.AP is None, progress.history[::-1])
         interval = max(TRAINED_PER_VALIDATED * len(self.val), LEAST_BETWEEN_VALIDATIONS)
         due = sum(earlier.images for earlier in unscored) >= interval
-        if self.schedule.done or self.team.agree(due and not self.schedule.ending):
+        if self.schedule.done or self.ranks.broadcast(due and not self.schedule.ending):
             self._score_epoch()
-        elif self.team.leads:
+        elif self.ranks.is_main:
             self.folder.write_metrics(progress.history)
 
     def _score_epoch(self) -> None:
@@ -139,18 +139,18 @@ class EpochLoop(Loop):
         )
         # The annealed model gives way only to one whose lead is more than chance.
         noise = AP_NOISE / math.sqrt(len(self.val)) if self.schedule.done else 0
-        if row.AP + noise >= self._best_ap and self.team.leads:
+        if row.AP + noise >= self._best_ap and self.ranks.is_main:
             self._best_ap = row.AP
             # The file carries its own score, so a run that stopped just after writing it keeps it.
             score = row.model_dump_json(include={"epoch", "AP", "AP50"})
-            average = self.learner.average
-            write_weights(self.folder.best, average.spec, average.state_dict(), score)
+            ema = self.trainer.ema
+            write_weights(self.folder.best, ema.spec, ema.state_dict(), score)
         self.save()
 
     def _detect(self, records: list[Record]) -> list[Detections | InputError]:
         # cuDNN would tune itself afresh for each shape, in each thread.
         torch.backends.cudnn.benchmark = False
-        runtime = TorchRuntime(self.learner.average, half=self.learner.recipe.mixed_precision)
+        runtime = TorchRuntime(self.trainer.ema, half=self.trainer.recipe.mixed_precision)
         outcomes = list(detect_readable(Detector(runtime), records, FOR_SCORING))
         torch.backends.cudnn.benchmark = True
         return outcomes
@@ -163,7 +163,7 @@ class EpochLoop(Loop):
         found = [found for found in outcomes if isinstance(found, Detections)]
         if not any(records[row].annotations.counted.any() for row in read):
             return []
-        classes = len(self.learner.network.spec.names)
+        classes = len(self.trainer.network.spec.names)
         return coco_scores([records[row] for row in read], found, classes).stats
 
     def _reserve_for(self, validation_seconds: float) -> None:
@@ -182,10 +182,10 @@ class EpochLoop(Loop):
 
     def _validate(self) -> tuple[float, float]:
         started = time.monotonic()
-        self.learner.agree_on_statistics()
-        outcomes = self.team.collect(self._detect(self.team.share(self.val)))
+        self.trainer.sync_norm_statistics()
+        outcomes = self.ranks.all_gather(self._detect(self.ranks.shard(self.val)))
         self._leave_out(str(error) for error in outcomes if isinstance(error, InputError))
-        stats = self.team.agree(self._scores(self.val, outcomes) if self.team.leads else [])
+        stats = self.ranks.broadcast(self._scores(self.val, outcomes) if self.ranks.is_main else [])
         if not stats:
             raise self._saved_and_stopped("the labelled validation images have become")
         self._clock = time.monotonic()
@@ -195,11 +195,11 @@ class EpochLoop(Loop):
     def write_checkpoint(self) -> None:
         """The average as an ordinary model, and beside it what resuming needs."""
         self._add_up()
-        progress, schedule, average = self.progress, self.schedule, self.learner.average
+        progress, schedule, ema = self.progress, self.schedule, self.trainer.ema
         progress.step, progress.share_done = schedule.step, schedule.progress
         progress.seconds_left = schedule.deadline and schedule.deadline - time.monotonic()
-        if self.team.leads:
-            tensors = average.state_dict() | self.learner.state.tensors()
-            write_weights(self.folder.last, average.spec, tensors, progress.model_dump_json())
+        if self.ranks.is_main:
+            tensors = ema.state_dict() | self.trainer.state.tensors()
+            write_weights(self.folder.last, ema.spec, tensors, progress.model_dump_json())
             self.folder.write_metrics(progress.history)
         self._clock = time.monotonic()

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from yolo_ghost.core.boxes import fit_scale, scaled
+from yolo_ghost.core.storage import PathLike
 from yolo_ghost.media.images import read_image
 from yolo_ghost.media.pixels import Pixels
-from yolo_ghost.preprocess import resize
-from yolo_ghost.storage import PathLike
+from yolo_ghost.media.preprocess import resize
 
 # Decoding more than this before the first step would keep the user waiting.
 MOST_CACHED_IMAGES = 20_000
@@ -33,9 +34,5 @@ class ImageStore:
 
     def _read(self, index: int) -> Pixels:
         picture = read_image(os.fsdecode(self._paths[index]), self._size)
-        scale = min(self._size[0] / picture.width, self._size[1] / picture.height, 1)
-        return resize(
-            picture.pixels,
-            max(1, round(picture.width * scale)),
-            max(1, round(picture.height * scale)),
-        )
+        size = picture.width, picture.height
+        return resize(picture.pixels, *scaled(size, min(fit_scale(size, self._size), 1)))

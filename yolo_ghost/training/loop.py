@@ -7,19 +7,19 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
-from yolo_ghost.progress import progress_bar
-from yolo_ghost.signals import deferred_stop
+from yolo_ghost.core.progress import progress_bar
+from yolo_ghost.core.signals import deferred_stop
+from yolo_ghost.training.distributed import DistributedContext
 from yolo_ghost.training.schedule import Schedule
-from yolo_ghost.training.team import Team
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 120
 
 
-class Loop(ABC):
-    def __init__(self, schedule: Schedule, team: Team) -> None:
-        self.schedule, self.team = schedule, team
+class StepLoop(ABC):
+    def __init__(self, schedule: Schedule, ranks: DistributedContext) -> None:
+        self.schedule, self.ranks = schedule, ranks
         self._saved_at = time.monotonic()
 
     @abstractmethod
@@ -43,7 +43,7 @@ class Loop(ABC):
                 self.step(batch)
                 schedule.advance()
                 overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-                schedule.progress, overdue, stopping = self.team.agree(
+                schedule.progress, overdue, stopping = self.ranks.broadcast(
                     (schedule.progress, overdue, stop.requested)
                 )
                 bar.set_description_str(self.after_step(), refresh=False)

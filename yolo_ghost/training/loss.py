@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
-from yolo_ghost.devices import to_device
+from yolo_ghost.core.spec import ANCHORS_PER_LEVEL, BOX_FIELDS, STRIDES, ModelSpec
 from yolo_ghost.models.decode import decode_boxes
-from yolo_ghost.spec import ANCHORS_PER_LEVEL, BOX_FIELDS, STRIDES, ModelSpec
-from yolo_ghost.training.assign import nearby, simota, uncontested
+from yolo_ghost.models.devices import to_device
+from yolo_ghost.training.assign import candidate_cells, simota, uncontested
 
 BOX_WEIGHT = 5.0
 EPSILON = 1e-7
@@ -71,7 +71,7 @@ class DetectionLoss(nn.Module):
         """
         device, images = self.anchors.device, len(maps[0])
         grids = to_device(torch.tensor([x.shape[:1:-1] for x in maps]), device)
-        near = nearby(
+        near = candidate_cells(
             targets.xyxy, self.anchors, self.strides, grids, self.spec.decoding == "bounded"
         )
 

@@ -6,23 +6,20 @@ import logging
 import math
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel
 
-from yolo_ghost.config import Recipe
-from yolo_ghost.errors import InputError
-from yolo_ghost.outputs import HELD_OUT, ONNX, TRAINING_CHART, Output
-from yolo_ghost.spec import validated
-from yolo_ghost.storage import claim, write_whole
-from yolo_ghost.text import parse_json
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.outputs import HELD_OUT, ONNX, TRAINING_CHART, Output
+from yolo_ghost.core.spec import validated
+from yolo_ghost.core.storage import claim, write_whole
+from yolo_ghost.core.text import parse_json
+from yolo_ghost.models.weights.file import TRAINING, read_metadata
 from yolo_ghost.training.checkpoint import locked
-from yolo_ghost.weights.file import TRAINING, read_metadata
+from yolo_ghost.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
-
-# JSON has no NaN, and holds null in its place.
-Loss = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 
 
 class Epoch(BaseModel):
@@ -32,14 +29,14 @@ class Epoch(BaseModel):
     images: int = 0
     seconds: float = 0
     learning_rate: float = 0
-    box_loss: Loss = 0
-    objectness_loss: Loss = 0
-    class_loss: Loss = 0
+    box_loss: float = 0
+    objectness_loss: float = 0
+    class_loss: float = 0
     AP: float | None = None
     AP50: float | None = None
 
 
-class Progress(BaseModel):
+class RunState(BaseModel):
     recipe: Recipe
     # The absolute paths of --data and --classes, as a file name's bytes in percent-encoding.
     data: str | None = None
@@ -53,6 +50,20 @@ class Progress(BaseModel):
     history: list[Epoch] = []
     # The sums of the epoch under way.
     current: Epoch = Epoch(epoch=1)
+
+
+def migrated(saved: dict[str, Any]) -> dict[str, Any]:
+    """A run's state as any earlier release saved it, in today's form."""
+    recipe = saved["recipe"]
+    # Before 0.5.0, `init` was left open. Only random weights had no frozen phase by default.
+    recipe["init"] = recipe.get("init") or ("bundled" if recipe.get("freeze") else "scratch")
+    # Settings that are newer than the run had no effect on it.
+    for setting in ("frozen_stages", "hardening"):
+        recipe[setting] = recipe.get(setting) or 0
+    # Before 0.5.0, a loss that was NaN was saved as null.
+    for row in (*saved.get("history", ()), saved.get("current", {})):
+        row |= {key: math.nan for key in row if key.endswith("_loss") and row[key] is None}
+    return saved
 
 
 class RunFolder:
@@ -69,7 +80,7 @@ class RunFolder:
             raise InputError(f"{self.path}: is a file, and --out needs a folder")
         return locked(self.path / ".lock", self.path)
 
-    def saved_progress(self, resume: bool) -> Progress | None:
+    def saved_progress(self, resume: bool) -> RunState | None:
         """None for a fresh start."""
         taken = any(file.exists() for file in (self.best, self.last, self.metrics, self.config))
         if taken and not resume:
@@ -89,7 +100,7 @@ class RunFolder:
             raise InputError(f"{self.last}: holds a model but no training state")
         for leftover in self.path.glob(".*.partial"):
             leftover.unlink(missing_ok=True)
-        return validated(Progress, parse_json(text, self.last), self.last)
+        return validated(RunState, migrated(parse_json(text, self.last)), self.last)
 
     def best_epoch(self) -> Epoch:
         return validated(

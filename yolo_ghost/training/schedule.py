@@ -2,7 +2,7 @@
 
 import time
 
-WARM_UP = 0.04
+WARMUP = 0.04
 HOLD = 0.3
 FINAL_RATE = 0.01
 
@@ -54,6 +54,6 @@ class Schedule:
 
     def rate(self) -> float:
         """The share of the peak learning rate: up, level, then straight down."""
-        rising = max(self.progress / WARM_UP, 0.05)
+        rising = max(self.progress / WARMUP, 0.05)
         falling = FINAL_RATE + (1 - FINAL_RATE) * (1 - self.progress) / (1 - HOLD)
         return min(rising, 1.0, falling)

@@ -11,25 +11,26 @@ from urllib.parse import quote, unquote_to_bytes
 
 import torch
 
-from yolo_ghost.config import Recipe, load_recipe
-from yolo_ghost.conversion.to_onnx import to_onnx
-from yolo_ghost.data.dataset import Dataset, open_dataset, without_test
-from yolo_ghost.devices import enough_memory
-from yolo_ghost.errors import InputError
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.results import TrainResult
+from yolo_ghost.core.storage import PathLike, unused, write_outputs, write_whole
+from yolo_ghost.core.structures import Record
+from yolo_ghost.data.dataset import Dataset, open_dataset, require_boxes, without_test
+from yolo_ghost.evaluation.plots import plot_history
+from yolo_ghost.models.devices import enough_memory
+from yolo_ghost.models.graph.to_onnx import to_onnx
 from yolo_ghost.models.network import Network
-from yolo_ghost.plots import plot_history
-from yolo_ghost.results import TrainResult
-from yolo_ghost.storage import PathLike, unused, write_outputs, write_whole
-from yolo_ghost.structures import Record
-from yolo_ghost.training import host
-from yolo_ghost.training.batches import Batches
+from yolo_ghost.models.weights.file import load_network
+from yolo_ghost.training import data_loader
+from yolo_ghost.training.batches import BatchDataset
+from yolo_ghost.training.defaults import resolve_defaults
+from yolo_ghost.training.distributed import init_distributed
 from yolo_ghost.training.epochs import EpochLoop
-from yolo_ghost.training.learner import Learner
-from yolo_ghost.training.run_folder import Epoch, Progress, RunFolder
-from yolo_ghost.training.settling import check_same_run, completed
-from yolo_ghost.training.start import find_start, starting_network
-from yolo_ghost.training.team import join_team
-from yolo_ghost.weights.file import load_network
+from yolo_ghost.training.initial_weights import find_initial_weights, initial_network
+from yolo_ghost.training.recipe import Recipe, load_recipe
+from yolo_ghost.training.resuming import check_same_run
+from yolo_ghost.training.run_folder import Epoch, RunFolder, RunState
+from yolo_ghost.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ def _recalled(stored: str | None) -> str | None:
     return stored and os.fsdecode(unquote_to_bytes(stored))
 
 
-def _finish(folder: RunFolder, progress: Progress) -> Epoch:
+def _finish(folder: RunFolder, progress: RunState) -> Epoch:
     """Write the files that follow from a finished run, and return the best epoch."""
     best = folder.best_epoch()
     folder.write_metrics(progress.history)
@@ -99,14 +100,14 @@ def run_training(
     resume: bool,
 ) -> TrainResult:
     """`deadline` is a value of time.monotonic by which everything has to be done."""
-    with join_team(device) as team, ExitStack() as stack:
-        folder = RunFolder(team.agree(_out_folder(out, resume)))
-        if team.leads:
+    with init_distributed(device) as ranks, ExitStack() as stack:
+        folder = RunFolder(ranks.broadcast(_out_folder(out, resume)))
+        if ranks.is_main:
             stack.enter_context(folder.locked())
         else:
             logging.getLogger("yolo_ghost").setLevel(logging.ERROR)
         stack.enter_context(enough_memory("lower --batch or --size, in a new --out"))
-        progress = team.agree(folder.saved_progress(resume) if team.leads else None)
+        progress = ranks.broadcast(folder.saved_progress(resume) if ranks.is_main else None)
         recipe = load_recipe(cfg, settings)
         if progress:
             check_same_run(progress, cfg, settings, deadline is not None, folder)
@@ -115,15 +116,13 @@ def run_training(
                 deadline = time.monotonic() + progress.seconds_left
         if not data:
             raise InputError("name the data set with --data")
-        start = None if progress else find_start(recipe.init, recipe.model)
+        initial = None if progress else find_initial_weights(recipe.init, recipe.model)
         dataset = open_dataset(data, classes, without_test)
         dataset.report()
         train, val = dataset.train_and_val()
-        if not any(record.annotations.counted.any() for record in val) or not any(
-            len(record.annotations) for record in train
-        ):
-            raise InputError(f"{data}: both train and val need labelled boxes, and one has none")
-        host.keep_freed_memory()
+        require_boxes(train, "train", data)
+        require_boxes(val, "val", data)
+        data_loader.keep_freed_memory()
         torch.manual_seed(recipe.seed)
         torch.backends.cudnn.benchmark = True
 
@@ -132,48 +131,50 @@ def run_training(
             recipe = progress.recipe.model_copy(update={"workers": recipe.workers})
             log.info("Resuming %s at %.0f%%.", folder.path, 100 * progress.share_done)
         else:
-            assert start is not None
-            recipe = completed(recipe, start, len(train), team)
-            network = starting_network(start, recipe, dataset, train)
+            assert initial is not None
+            recipe = resolve_defaults(recipe, initial, len(train), ranks)
+            network = initial_network(initial, recipe, dataset, train)
             resolved = {"size": network.spec.size, "anchors": network.spec.anchors}
             recipe = recipe.model_copy(update=resolved | ({"epochs": None} if deadline else {}))
             counts = f"{len(train)} images, {len(val)} for validation, {len(dataset.names)} classes"
-            log.info("Training from %s on %s: %s.", start.source, team.device, counts)
+            log.info("Training from %s on %s: %s.", initial.source, ranks.device, counts)
 
         workers = recipe.workers
         if workers is None:
-            workers = host.loader_workers(team.device, team.on_this_machine)
-        cache_bytes = host.image_cache_bytes(workers, team.on_this_machine)
-        batches = Batches(train, network.spec, recipe, cache_bytes, team.rank, team.size)
+            workers = data_loader.loader_workers(ranks.device, ranks.local_world_size)
+        cache_bytes = data_loader.image_cache_bytes(workers, ranks.local_world_size)
+        batches = BatchDataset(
+            train, network.spec, recipe, cache_bytes, ranks.rank, ranks.world_size
+        )
         # A checkpoint's model is the average, so both start as that.
-        learner = Learner(network, recipe, team)
+        trainer = Trainer(network, recipe, ranks)
         if progress:
-            learner.state.restore(folder.last)
+            trainer.state.restore(folder.last)
             if progress.steps_an_epoch != batches.steps_an_epoch:
                 log.warning(
                     "The images or processes differ from the run's; it keeps its number of steps."
                 )
         else:
-            learner.meet_teacher(batches)
-            progress = Progress(
+            trainer.fit_adapters(batches)
+            progress = RunState(
                 recipe=recipe,
                 steps=recipe.epochs and recipe.epochs * batches.steps_an_epoch,
                 seconds_left=None,
                 steps_an_epoch=batches.steps_an_epoch,
             )
         progress.data, progress.classes = _stored(data), _stored(classes)
-        loop = EpochLoop(learner, batches, val, folder, progress, deadline)
-        # Every process has read the folder before the leader writes to it.
-        team.collect([None])
+        loop = EpochLoop(trainer, batches, val, folder, progress, deadline)
+        # Every process has read the folder before the main process writes to it.
+        ranks.all_gather([None])
         # The checkpoint comes first, so that a folder with any file of a run can be resumed.
         if not resume:
             loop.save()
-        if team.leads:
+        if ranks.is_main:
             write_whole(folder.config, progress.recipe.to_yaml())
             if not dataset.splits.get("val"):
                 _list_held_out(val, folder)
         loop.run(workers)
-        best = team.agree(_finish(folder, progress) if team.leads else None)
+        best = ranks.broadcast(_finish(folder, progress) if ranks.is_main else None)
         assert best is not None and best.AP is not None and best.AP50 is not None
         return TrainResult(
             out=folder.path,

@@ -1,0 +1,86 @@
+"""The kernels against torch's own values and gradients, in float64."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from yolo_ghost.core.spec import Architecture, ModelSpec
+from yolo_ghost.models.ghostnet import Bottleneck
+from yolo_ghost.models.layers import (
+    ConvUnit,
+    GhostModule,
+    PyramidPool,
+    SqueezeExcite,
+    Upsample,
+    depthwise,
+    fold_norms,
+)
+from yolo_ghost.models.network import Network
+from yolo_ghost.training.kernels.layers import use_kernels
+
+LAYERS = {
+    "pointwise": lambda: ConvUnit(7, 13),
+    "narrowing": lambda: ConvUnit(7, 2, activation="relu6"),
+    "head": lambda: ConvUnit(7, 9, activation=None, norm=False),
+    "dense": lambda: ConvUnit(7, 4, 3, 2),
+    "depthwise 3": lambda: depthwise(7, 3),
+    "depthwise 5": lambda: depthwise(7, 5, activation="relu6"),
+    "strided 3": lambda: depthwise(7, 3, 2, None),
+    "strided 5": lambda: depthwise(7, 5, 2),
+    "depthwise 1": lambda: depthwise(7, 1),
+    "strided 7": lambda: depthwise(7, 7, 2),
+    "stem": lambda: nn.Sequential(ConvUnit(7, 3), ConvUnit(3, 5, 3, 2)),
+    "ghost": lambda: GhostModule(7, 10),
+    "linear ghost": lambda: GhostModule(7, 6, cheap_kernel=5, activation=None),
+    "uneven ghost": lambda: GhostModule(7, 11, ratio=3, primary_kernel=3),
+    "excite": lambda: SqueezeExcite(7, 4),
+    "pool and upsample": lambda: nn.Sequential(PyramidPool(), Upsample(), ConvUnit(28, 3)),
+    "bottleneck": lambda: Bottleneck(7, 12, 8, 5, 2, True, Architecture()),
+}
+
+
+def assert_close(ours, theirs, tolerance=2e-4):
+    assert (ours - theirs).abs().max() <= tolerance * max(theirs.abs().max(), 1)
+
+
+@pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_values_gradients_and_statistics(name, training):
+    for images, height, width in ((3, 13, 13), (16, 7, 10), (11, 2, 3), (9, 1, 1), (2, 41, 54)):
+        torch.manual_seed(height)
+        fast = LAYERS[name]().train(training)
+        for value in fast.state_dict().values():
+            if value.ndim == 1:
+                value.uniform_(0.5, 2.5)
+        plain = copy.deepcopy(fast).double()
+        use_kernels(fast)
+        x = torch.randn(images, 7, height, width, requires_grad=True)
+        exact = x.detach().double().requires_grad_()
+        ours, theirs = fast(x), plain(exact)
+        assert_close(ours, theirs)
+        upstream = torch.randn(ours.shape)
+        gradients = torch.autograd.grad(ours, [x, *fast.parameters()], upstream)
+        for pair in zip(
+            gradients,
+            torch.autograd.grad(theirs, [exact, *plain.parameters()], upstream.double()),
+            strict=True,
+        ):
+            assert_close(*pair, tolerance=1e-3)
+        for key, value in plain.state_dict().items():
+            if "running" in key:
+                assert_close(fast.state_dict()[key], value)
+
+
+def test_a_whole_network_and_its_folded_form():
+    torch.manual_seed(0)
+    plain = Network(ModelSpec(names=["a", "b"]))
+    fast, pixels = copy.deepcopy(plain), torch.rand(4, 96, 64, 3) * 255
+    use_kernels(fast)
+    for _ in range(10):
+        for pair in zip(fast(pixels), plain(pixels), strict=True):
+            assert_close(*pair)
+    fold_norms(fast.eval())
+    for pair in zip(fast(pixels), plain.eval()(pixels), strict=True):
+        assert_close(*pair)

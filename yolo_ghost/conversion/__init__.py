@@ -1,1 +1,0 @@
-"""Turning a network into ONNX, OpenVINO and ncnn files."""

@@ -1,0 +1,1 @@
+"""What every job needs: errors, limits, boxes, the model spec, files and threads."""

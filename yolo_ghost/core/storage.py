@@ -1,0 +1,215 @@
+"""Where the package keeps its files, and writing that leaves no half file and loses no user's."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, TextIO
+
+from platformdirs import user_cache_path
+
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.outputs import PREDICTIONS, Output, OutputKind
+
+log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+
+def shipped(folder: str) -> Path:
+    """`cfg` or `model_data`: inside the package when installed, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def bundled_model() -> Path:
+    return shipped("model_data") / "ghostnet_voc.safetensors"
+
+
+def is_bundled(path: Path) -> bool:
+    return path.resolve() == bundled_model().resolve()
+
+
+def bundled_backbone() -> Path:
+    return shipped("model_data") / "g_ghostnet_backbone.safetensors"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("YOLO_GHOST_CACHE") or user_cache_path("yolo-ghost"))
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    """Replace a file in one step: a crash or a full disk leaves the earlier one intact."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Make the file's folder, and turn a failure to write into a message."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
+
+
+def claim(outputs: Iterable[Output]) -> None:
+    """Refuse unless every output may be written. Call it before the long work; it writes nothing.
+
+    A command replaces only an output of the same kind, unchanged since it was written. The cache
+    keeps a record of each; a file without one is judged by its content.
+    """
+    kinds: dict[Path, OutputKind] = {}
+    for path, kind in outputs:
+        if (other := kinds.setdefault(_real(path), kind)) != kind:
+            raise InputError(f"{path}: cannot hold both {other.name} and {kind.name}")
+        try:
+            cause = _obstacle(path) or _objection(path, kind)
+        except OSError as error:
+            cause = f"cannot be written: {error.strerror}"
+        if cause:
+            raise InputError(f"{path}: {cause}")
+
+
+def _obstacle(path: Path) -> str | None:
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if nearest.is_dir() == (nearest == path):
+        return f"cannot be written: {nearest} is a {'folder' if nearest == path else 'file'}"
+    return None if os.access(nearest, os.W_OK) else f"cannot be written: {nearest} is read-only"
+
+
+def _objection(path: Path, kind: OutputKind) -> str | None:
+    if not _has_content(path):
+        return None
+    record = _record(path)
+    recorded = record.read_text().splitlines() if os.access(record, os.R_OK) else []
+    if recorded == [kind.name, _digest(path)] or (not recorded and kind.recognises(path)):
+        return None
+    cause = "has changed since it was written" if kind.name in recorded else "it did not write"
+    return f"this command would overwrite this file, which {cause}; move it, or write elsewhere"
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _has_content(path: Path) -> bool:
+    """An empty file, a pipe and a device have nothing to lose."""
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _record(path: Path) -> Path:
+    return cache_folder() / "outputs" / hashlib.sha256(bytes(_real(path))).hexdigest()
+
+
+@contextmanager
+def _recorded(output: Output) -> Iterator[None]:
+    """The old record goes first, or a killed command's file would pass for an edited one."""
+    record = _record(output.path)
+    with suppress(OSError):
+        record.unlink()
+    try:
+        with writing(output.path):
+            yield
+    finally:
+        with suppress(InputError, OSError):
+            if _has_content(output.path):
+                write_whole(record, f"{output.kind.name}\n{_digest(output.path)}")
+
+
+def write_outputs(contents: Mapping[Output, bytes | None]) -> None:
+    """Write every file, or none if `claim` refuses one. None removes an earlier output."""
+    claim(contents)
+    for output, content in contents.items():
+        if content is None and not _has_content(output.path):
+            continue
+        with _recorded(output):
+            if content is None:
+                output.path.unlink()
+            elif output.path.exists() and not _has_content(output.path):
+                output.path.write_bytes(content)
+            else:
+                write_whole(_real(output.path), content)
+
+
+def json_file(target: PathLike | None, kind: OutputKind) -> list[Output]:
+    """What `--json` adds to a command's outputs: nothing if it is absent or `-`."""
+    return [Output(Path(target), kind)] if target and target != "-" else []
+
+
+def json_text(values: Any) -> str:
+    return json.dumps(values, indent=2) + "\n"
+
+
+def write_json(target: PathLike, kind: OutputKind, values: Any) -> None:
+    """To a file, or to standard output for `-`."""
+    if target == "-":
+        print(json_text(values), end="")
+    else:
+        write_outputs({Output(Path(target), kind): json_text(values).encode()})
+
+
+@contextmanager
+def json_output(target: PathLike) -> Iterator[TextIO]:
+    """For predict's lines, which are written as they come: a file, or standard output for `-`."""
+    if target == "-":
+        yield sys.stdout
+        return
+    output = Output(Path(target), PREDICTIONS)
+    claim([output])
+    with (
+        _recorded(output),
+        _restored_on_failure(_real(output.path)),
+        output.path.open("w", encoding="utf-8", buffering=1) as file,
+    ):
+        yield file
+
+
+@contextmanager
+def _restored_on_failure(path: Path) -> Iterator[None]:
+    """The earlier file waits beside the new one. An interruption is not a failure."""
+    if not _has_content(path):
+        yield
+        return
+    earlier = path.rename(unused(path.with_stem(f"{path.stem}-earlier")))
+    try:
+        path.touch()
+        shutil.copymode(earlier, path)
+        yield
+    except Exception:
+        if _has_content(path):
+            kept = path.rename(unused(path.with_stem(f"{path.stem}-unfinished")))
+            log.warning("%s keeps the earlier results; this run's are in %s", path, kept)
+        raise
+    finally:
+        if _has_content(path):
+            earlier.unlink()
+        else:
+            earlier.replace(path)
+
+
+def unused(path: Path) -> Path:
+    """The path itself if nothing is there, or else `name-2`, `name-3` and so on."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(name for name in numbered if not name.exists()) if path.exists() else path

@@ -1,0 +1,68 @@
+"""What is known about an image, and what was found in it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from yolo_ghost.core.boxes import Flags, Floats, Integers
+
+Identifier = int | str
+
+
+@dataclass(frozen=True, slots=True)
+class Annotations:
+    xyxy: Floats
+    labels: Integers
+    difficult: Flags
+    crowd: Flags
+    area: Floats
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def counted(self) -> Flags:
+        """The objects that a detector has to find."""
+        return ~(self.difficult | self.crowd)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A labelled image, without its pixels. The size is the upright one."""
+
+    path: str
+    id: Identifier
+    width: int
+    height: int
+    annotations: Annotations
+
+
+class Candidates(NamedTuple):
+    """A network's output: boxes in input pixels, objectness, and a probability for each class."""
+
+    xyxy: Floats
+    objectness: Floats
+    classes: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Detections:
+    """Sorted by score. `labels` are class indices, and `names[label]` is a class's name."""
+
+    xyxy: Floats
+    scores: Floats
+    labels: Integers
+    names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, chosen: Flags | Integers | slice) -> "Detections":
+        return Detections(self.xyxy[chosen], self.scores[chosen], self.labels[chosen], self.names)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        boxes, scores = self.xyxy.astype(float).round(2), self.scores.astype(float).round(4)
+        rows = zip(self.labels.tolist(), scores.tolist(), boxes.tolist(), strict=True)
+        return [
+            {"label": self.names[label], "class_id": label, "score": score, "box": box}
+            for label, score, box in rows
+        ]

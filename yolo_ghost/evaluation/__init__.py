@@ -1,0 +1,1 @@
+"""Scoring detections, and the reports on them."""

@@ -1,0 +1,182 @@
+"""Scoring a model, or a file of detections, on a split of a data set."""
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_ghost.core.errors import InputError, suggest
+from yolo_ghost.core.names import match_names
+from yolo_ghost.core.progress import counted
+from yolo_ghost.core.results import ClassScore, Evaluation
+from yolo_ghost.core.storage import PathLike
+from yolo_ghost.core.structures import Detections, Record
+from yolo_ghost.data.checking import with_unique_ids
+from yolo_ghost.data.dataset import Dataset, open_dataset, require_boxes
+from yolo_ghost.data.formats.coco import read_results
+from yolo_ghost.data.samples import SPLITS, split_named
+from yolo_ghost.evaluation.metrics import voc
+from yolo_ghost.evaluation.metrics.coco import coco_scores
+from yolo_ghost.inference.detector import Detector
+from yolo_ghost.inference.postprocess import NmsOptions
+from yolo_ghost.media.frames import StillImage
+
+log = logging.getLogger(__name__)
+
+FOR_SCORING = NmsOptions(conf=0.001, iou=0.6, multi_label=True)
+HELD_OUT = "val (held out)"
+
+
+def open_split(
+    data: PathLike, classes: PathLike | None, split: str | None, needs_images: bool = True
+) -> tuple[Dataset, str, list[Record]]:
+    """By default val, or else test, or else the part of train that training sets aside."""
+    name = split and split_named(split)
+    if split and not name:
+        raise InputError(f"split {split!r} is unknown; {suggest(split, (*SPLITS, 'trainval'))}")
+    both = split is not None and split.lower().startswith("trainval")
+
+    def choose(present: Collection[str]) -> list[str]:
+        order = {None: ("val", "test", "train"), "val": ("val", "train")}.get(name, (name or "",))
+        found = [
+            candidate for candidate in (("train", "val") if both else order) if candidate in present
+        ]
+        if not found:
+            raise InputError(f"{data}: has no {split} split, only {' and '.join(present)}")
+        return found if both else found[:1]
+
+    dataset = open_dataset(data, classes, choose, needs_images)
+    dataset.report()
+    # A single file of labels is scored whole, and so is a data set that others were run on.
+    whole_by_default = dataset.path.suffix.lower() in (".json", ".txt") or not needs_images
+    if list(dataset.splits) == ["train"] and (
+        name == "val" or (name is None and not whole_by_default)
+    ):
+        log.warning(
+            "%s has no val split, so the part that training sets aside is scored; "
+            "--split train scores all of it.",
+            data,
+        )
+        return dataset, HELD_OUT, dataset.train_and_val()[1]
+    return (
+        dataset,
+        "+".join(dataset.splits),
+        with_unique_ids([record for records in dataset.splits.values() for record in records]),
+    )
+
+
+def open_results(
+    data: PathLike, classes: PathLike | None, split: str | None, results: Path
+) -> tuple[Dataset, str, list[Record], list[Detections]]:
+    """Results that lie wholly within the held-out part of train are scored on that part."""
+    dataset, name, records = open_split(data, classes, split, needs_images=False)
+    found = read_results(results, records, dataset.names, dataset.category_ids)
+    if split is None and name == "train" and dataset.path.suffix.lower() != ".json":
+        with suppress(InputError):
+            held_out = {record.id for record in dataset.train_and_val()[1]}
+            rows = [row for row, record in enumerate(records) if record.id in held_out]
+            if 0 < sum(len(found[row]) for row in rows) == sum(map(len, found)):
+                log.warning(
+                    "The results cover only the part that training sets aside, so that is "
+                    "scored; --split train scores all."
+                )
+                return dataset, HELD_OUT, [records[r] for r in rows], [found[r] for r in rows]
+    return dataset, name, records, found
+
+
+def detect_readable(
+    detector: Detector, records: Sequence[Record], selection: NmsOptions
+) -> Iterator[Detections | InputError]:
+    """Each image's detections, or why it cannot be read."""
+    stills = (StillImage(record.path) for record in records)
+    for outcome in detector.detect_frames(stills, selection, lambda _, outcome: outcome):
+        yield outcome if isinstance(outcome, InputError) else outcome[0]
+
+
+def detect_records(
+    detector: Detector, dataset: Dataset, records: Sequence[Record], selection: NmsOptions
+) -> tuple[list[Record], list[Detections]]:
+    """The records whose images could be read, and their detections in the data set's classes."""
+    labels = np.array(match_names(detector.names, dataset.names))
+    if (labels < 0).all():
+        raise InputError(
+            f"{dataset.path}: none of its classes ({', '.join(dataset.names[:5])}) is one of "
+            f"the model's ({', '.join(detector.names[:5])})"
+        )
+    if (labels < 0).any():
+        selection = selection.model_copy(
+            update={"only": tuple(np.flatnonzero(labels >= 0).tolist())}
+        )
+    outcomes = detect_readable(detector, records, selection)
+    read, found = [], []
+    for record, outcome in zip(records, counted(outcomes, "images", len(records)), strict=True):
+        if isinstance(outcome, InputError):
+            log.warning("%s; left out", outcome)
+        else:
+            read.append(record)
+            found.append(replace(outcome, labels=labels[outcome.labels], names=dataset.names))
+    return read, found
+
+
+def unmatched_classes(detector: Detector, dataset: Dataset) -> dict[str, list[str]]:
+    matches = match_names(detector.names, dataset.names)
+    return {
+        "only_in_model": [
+            name for name, match in zip(detector.names, matches, strict=True) if match < 0
+        ],
+        "only_in_data": [name for label, name in enumerate(dataset.names) if label not in matches],
+    }
+
+
+@dataclass(frozen=True)
+class Scored:
+    """An evaluation, with what its pictures are made from."""
+
+    result: Evaluation
+    records: Sequence[Record]
+    found: Sequence[Detections]
+    curves: dict[int, voc.Curve]
+
+
+def score(
+    records: Sequence[Record],
+    found: Sequence[Detections],
+    dataset: Dataset,
+    settings: dict[str, Any],
+    skipped: int = 0,
+) -> Scored:
+    """A class that the model lacks scores 0. One without objects is left out of every mean."""
+    require_boxes(records, "this split", dataset.path)
+    coco = coco_scores(records, found, len(dataset.names))
+    curves = voc.curves([record.annotations for record in records], found)
+    conf, f1 = voc.best_f1(list(curves.values()))
+    per_class = {
+        dataset.names[label]: ClassScore(
+            curve.objects,
+            *coco.per_class[label],
+            curve.all_point,
+            curve.eleven_point,
+            float(curve.at(conf)[0]),
+            float(curve.at(conf)[1]),
+        )
+        for label, curve in curves.items()
+    }
+    all_point, eleven_point = np.mean(
+        [(row.all_point, row.eleven_point) for row in per_class.values()], 0
+    ).tolist()
+    result = Evaluation(
+        len(records),
+        coco.stats,
+        all_point,
+        eleven_point,
+        per_class,
+        conf,
+        f1,
+        settings,
+        dataset.skipped + skipped,
+    )
+    return Scored(result, records, found, curves)

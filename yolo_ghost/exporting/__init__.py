@@ -1,0 +1,1 @@
+"""The export command: files for other engines, checked against torch."""

@@ -1,0 +1,1 @@
+"""Running a model: the Detector, NMS and the runtimes."""

@@ -1,0 +1,106 @@
+"""From ONNX to one block of bytes: a description, the machine code and its constants."""
+
+import json
+import logging
+from typing import Any
+
+from llvmlite import binding, ir
+
+from yolo_ghost.core.cache import cached, digest
+from yolo_ghost.core.spec import METADATA_KEY, OUTPUTS
+from yolo_ghost.inference.native.abi import COUNTERS, ENTRY, FIRST_MAP, YIELD, Program
+from yolo_ghost.inference.native.dialect import UnsupportedError
+from yolo_ghost.inference.native.emitter import INT, Emitter, Value
+from yolo_ghost.inference.native.operators import OPERATORS
+from yolo_ghost.inference.native.plan import Plan, assign_slots
+from yolo_ghost.inference.native.step_context import StepContext
+from yolo_ghost.inference.native.target import host_machine, host_name
+
+log = logging.getLogger(__name__)
+
+STEP = ir.FunctionType(ir.VoidType(), [INT.as_pointer(), INT, INT])
+# A waiting thread looks this often before it offers its core to another.
+SPINS = 4000
+
+
+def _emit_entry(module: Any, steps: list[Any]) -> None:
+    """Every thread calls this. Each takes its own share of a step, then any that nobody has taken.
+
+    So a thread that starts late, or not at all, holds nothing up.
+    """
+    functions = ir.GlobalVariable(module, ir.ArrayType(STEP.as_pointer(), len(steps)), "steps")
+    functions.initializer, functions.global_constant = functions.value_type(steps), True
+    code = Emitter(
+        ir.Function(module, ir.FunctionType(ir.VoidType(), [*STEP.args, INT.as_pointer()]), ENTRY)
+    )
+    builder = code.ir
+    table, thread, threads, counters = code.arguments
+    pause = builder.inttoptr(
+        builder.load((table + YIELD).raw), ir.FunctionType(ir.VoidType(), []).as_pointer()
+    )
+    with code.loop(0, len(steps)) as step:
+        done = counters + step * COUNTERS
+        with code.loop(thread, thread + threads) as turn:
+            share = turn % threads
+            taken = Value(
+                code, builder.atomic_rmw("xchg", (done + share + 1).raw, INT(1), "monotonic")
+            )
+            with builder.if_then(taken.below(1)):
+                builder.call(
+                    builder.load(builder.gep(functions, [INT(0), step.raw])),
+                    [table.raw, share.raw, threads.raw],
+                )
+                builder.atomic_rmw("add", done.raw, INT(1), "release")
+        ready = builder.append_basic_block()
+        with code.loop(1, 2**62) as spin:
+            waiting = builder.append_basic_block()
+            builder.cbranch(
+                Value(code, builder.load_atomic(done.raw, "acquire", 8)).below(threads),
+                waiting,
+                ready,
+            )
+            builder.position_at_end(waiting)
+            with builder.if_then((spin % SPINS).below(1)):
+                builder.call(pause, [])
+        builder.branch(ready)
+        builder.position_at_end(ready)
+    builder.ret_void()
+
+
+def _machine_code(source: str) -> bytes:
+    machine, module = host_machine(), binding.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = binding.create_new_module_pass_manager()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(
+        module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
+    )
+    return machine.emit_object(module)
+
+
+def compile_graph(content: bytes, lanes: int, integers: bool) -> bytes:
+    """The code holds neither weights nor sizes, so models of one architecture share it.
+
+    The result is empty for a graph that cannot be compiled.
+    """
+    try:
+        plan = Plan(content)
+    except UnsupportedError:
+        return b""
+    log.info("Compiling the model for this CPU. This takes a few seconds, once.")
+    outputs, slots = [plan.outputs[name] for name in OUTPUTS], assign_slots(plan.steps)
+    holders = [[level] for levels in outputs for level in levels] + slots
+    places = {x: place for place, maps in enumerate(holders, FIRST_MAP) for x in maps}
+    module, constants, functions = ir.Module(), bytearray(), []
+    for index, step in enumerate(plan.steps):
+        functions.append(ir.Function(module, STEP, f"{step.kind}_{index}"))
+        code = Emitter(functions[-1])
+        OPERATORS[step.kind](StepContext(code, step, places, constants, lanes, integers))
+        code.ir.ret_void()
+    _emit_entry(module, functions)
+    source = str(module)
+    machine_code = cached(f"{digest(source, host_name())}.o", lambda: _machine_code(source))
+    shapes = ([[(x.stride, x.pitch) for x in maps] for maps in group] for group in (outputs, slots))
+    program = Program(plan.metadata[METADATA_KEY], len(functions), len(machine_code), *shapes)
+    return json.dumps(program).encode() + b"\n" + machine_code + constants

@@ -1,0 +1,33 @@
+"""What every runtime offers."""
+
+from typing import Literal, Protocol
+
+from yolo_ghost.core.boxes import Floats
+from yolo_ghost.core.spec import ModelSpec
+from yolo_ghost.core.structures import Candidates
+from yolo_ghost.media.pixels import Pixels
+
+# `auto` lets a runtime compute in a reduced type where the hardware is faster in it.
+Precision = Literal["auto", "float32"]
+
+
+class Runtime(Protocol):
+    name: str
+    spec: ModelSpec
+    # For many images: how many threads should call at once, each with how many images.
+    streams: int
+    batch: int
+
+    def __call__(
+        self, images: list[Pixels], side_by_side: bool = False, conf: float | None = None
+    ) -> list[Candidates]:
+        """The images have one size. `side_by_side` says that other calls share the cores.
+
+        With `conf`, candidates that cannot be selected at that score may be left out.
+        """
+
+
+def unbatched(boxes: Floats, objectness: Floats, classes: Floats) -> list[Candidates]:
+    return [
+        Candidates(b, o.reshape(-1), c) for b, o, c in zip(boxes, objectness, classes, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""A network as a graph for other engines: ONNX and ncnn."""

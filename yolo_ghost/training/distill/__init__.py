@@ -1,0 +1,1 @@
+"""Knowledge distillation: a backbone learns the features of a pretrained teacher."""
