@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from yolo_ghost.inference.detector import Detector
 
 __all__ = ["Detections", "Detector", "InputError", "evaluate", "export", "train"]
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -28,7 +28,7 @@ TRAIN = ("train", "--size", 64, "--init", "scratch", "--device", "cpu", "--out",
 
 
 def saved():
-    return RunFolder(Path("run")).saved_progress(resume=True)
+    return RunFolder(Path("run")).saved_state(resume=True)
 
 
 @pytest.fixture

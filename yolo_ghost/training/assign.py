@@ -35,10 +35,8 @@ def candidate_cells(
     mismatch = ((xyxy[:, 2:] - xyxy[:, :2])[:, None, None] / anchors).log().abs().amax(-1)
     suited = (mismatch < math.log(REACH)) | (mismatch == mismatch.amin((1, 2), keepdim=True))
     cells = torch.minimum(cells.clamp(min=0), grids[:, None] - 1).long()
-    return CandidateCells(
-        cells[:, :, None].expand(-1, -1, anchors.shape[1], -1, -1),
-        suited[..., None] & inside[:, :, None],
-    )
+    for_each_anchor = cells[:, :, None].expand(-1, -1, anchors.shape[1], -1, -1)
+    return CandidateCells(for_each_anchor, suited[..., None] & inside[:, :, None])
 
 
 def simota(iou: Tensor, logits: Tensor, classes: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,13 +47,8 @@ def simota(iou: Tensor, logits: Tensor, classes: Tensor, allowed: Tensor) -> tup
     scores = (logits[..., :1].sigmoid() * logits[..., 1:].sigmoid()).sqrt().clamp(1e-6, 1 - 1e-6)
     class_cost = -torch.where(classes, scores, 1 - scores).log().sum(-1)
     cost = (class_cost - 3 * (iou + 1e-8).log()).masked_fill(~allowed, math.inf)
-    wanted = (
-        (iou * allowed)
-        .topk(min(SUMMED_IOUS, iou.shape[1]))
-        .values.sum(1, keepdim=True)
-        .floor()
-        .clamp(min=1)
-    )
+    best_ious = (iou * allowed).topk(min(SUMMED_IOUS, iou.shape[1])).values
+    wanted = best_ious.sum(1, keepdim=True).floor().clamp(min=1)
     return allowed & (cost.argsort(stable=True).argsort() < wanted), cost
 
 

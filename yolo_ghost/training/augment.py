@@ -58,15 +58,10 @@ class Augmenter:
         if not calm and random.random() < settings.mixup:
             other = self._compose(int(random.integers(self.count)), mosaic, calm)
             share = random.beta(32, 32)
-            example = _merged(
-                cv2.addWeighted(example.pixels, share, other.pixels, 1 - share, 0),
-                [example[1:], other[1:]],
-            )
-        return example._replace(
-            pixels=jitter_colour(
-                example.pixels, random, settings.hue, settings.saturation, settings.value
-            )
-        )
+            mixed = cv2.addWeighted(example.pixels, share, other.pixels, 1 - share, 0)
+            example = _merged(mixed, [example[1:], other[1:]])
+        changes = settings.hue, settings.saturation, settings.value
+        return example._replace(pixels=jitter_colour(example.pixels, random, *changes))
 
     def _compose(self, index: int, mosaic: bool, calm: bool) -> Example:
         settings, random = self.settings, self.random
@@ -79,14 +74,9 @@ class Augmenter:
             return _merged(canvas, [self._paint(canvas, index, zoom, centre, (0.5, 0.5))])
         meeting = (centre + self.size * zoom * random.uniform(-0.4, 0.4, 2)).round()
         indices = random.permutation([index, *random.integers(self.count, size=3)])
-        corners = (0, 0), (0, 1), (1, 0), (1, 1)
-        return _merged(
-            canvas,
-            [
-                self._paint(canvas, i, zoom, meeting, c)
-                for i, c in zip(indices, corners, strict=True)
-            ],
-        )
+        tiles = zip(indices, ((0, 0), (0, 1), (1, 0), (1, 1)), strict=True)
+        boxes = [self._paint(canvas, tile, zoom, meeting, corner) for tile, corner in tiles]
+        return _merged(canvas, boxes)
 
     def _paint(
         self, canvas: Pixels, index: int, zoom: Floats, point: Floats, pin: tuple[float, float]
@@ -98,9 +88,8 @@ class Augmenter:
         fit = self.size / source_size if self.stretch else fit_scale(source_size, self.size)
         extent = np.maximum(source_size * zoom * fit, 1).round()
         corner = (point - extent * pin).round()
-        (left, top), (right, bottom) = np.clip([corner, corner + extent], 0, self.canvas).astype(
-            int
-        )
+        on_canvas = np.clip([corner, corner + extent], 0, self.canvas).astype(int)
+        (left, top), (right, bottom) = on_canvas
         if right == left or bottom == top:
             return xyxy[:0], labels[:0]
         scale = extent / source_size
@@ -109,18 +98,13 @@ class Augmenter:
         # OpenCV's coordinates name pixel centres, and ours name their corners.
         shift = corner - (left, top) + (scale - 1) / 2
         matrix = np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]]])
-        canvas[top:bottom, left:right] = cv2.warpAffine(
-            pixels,
-            matrix,
-            (right - left, bottom - top),
-            flags=int(self.random.choice(INTERPOLATIONS)),
-            borderMode=cv2.BORDER_REPLICATE,
-        )
+        size, flags = (right - left, bottom - top), int(self.random.choice(INTERPOLATIONS))
+        warped = cv2.warpAffine(pixels, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+        canvas[top:bottom, left:right] = warped
         whole = (xyxy.reshape(-1, 2) * scale + corner).reshape(-1, 4)
         visible = clip(whole, *self.canvas)
-        kept = (sizes(visible) >= LEAST_SIDE).all(1) & (
-            areas(visible) >= LEAST_VISIBLE * areas(whole)
-        )
+        large_enough = (sizes(visible) >= LEAST_SIDE).all(1)
+        kept = large_enough & (areas(visible) >= LEAST_VISIBLE * areas(whole))
         return visible[kept], labels[kept]
 
 
@@ -134,8 +118,5 @@ def _turned(example: Example, quarters: int) -> Example:
 
 
 def _merged(pixels: Any, parts: list[tuple[Floats, Integers]]) -> Example:
-    return Example(
-        pixels,
-        np.concatenate([xyxy for xyxy, _ in parts]),
-        np.concatenate([labels for _, labels in parts]),
-    )
+    xyxy, labels = zip(*parts, strict=True)
+    return Example(pixels, np.concatenate(xyxy), np.concatenate(labels))

@@ -132,15 +132,11 @@ class BatchDataset(torch.utils.data.Dataset[Batch]):
         settings = augmentation_at(key.step / self.steps_an_epoch, recipe)
         examples = []
         unreadable: list[str] = []
+        source = partial(self.example, unreadable=unreadable)
+        framing = Framing(size, canvas, self.spec.resize == "stretch")
         for slot, index in enumerate(indices, self.rank * self.batch):
             random = np.random.default_rng([recipe.seed, 1, key.step, slot])
-            augment = Augmenter(
-                partial(self.example, unreadable=unreadable),
-                len(self.images),
-                settings,
-                Framing(size, canvas, self.spec.resize == "stretch"),
-                random,
-            )
+            augment = Augmenter(source, len(self.images), settings, framing, random)
             examples.append(augment(index, mosaic, calm))
         pixels, xyxy, labels = zip(*examples, strict=True)
         owners = np.repeat(np.arange(len(examples)), list(map(len, labels)))

@@ -16,11 +16,8 @@ def jitter_colour(
     `hue` is the largest turn as a share of the circle, and the others are the largest change
     as a share of the original. A trip through HSV costs five times as much.
     """
-    turn, colourfulness, brightness = random.uniform(-1, 1, 3) * (
-        2 * np.pi * hue,
-        saturation,
-        value,
-    )
+    most = 2 * np.pi * hue, saturation, value
+    turn, colourfulness, brightness = random.uniform(-1, 1, 3) * most
     grey = np.full((3, 3), 1 / 3)
     around_grey = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
     chroma = np.cos(turn) * (np.eye(3) - grey) + np.sin(turn) * around_grey

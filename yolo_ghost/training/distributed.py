@@ -72,11 +72,8 @@ def init_distributed(device_name: str | None) -> Iterator[DistributedContext]:
         "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=1)
     )
     try:
-        yield DistributedContext(
-            device,
-            distributed.get_rank(),
-            distributed.get_world_size(),
-            int(os.environ.get("LOCAL_WORLD_SIZE", "1")),
-        )
+        rank, world_size = distributed.get_rank(), distributed.get_world_size()
+        local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        yield DistributedContext(device, rank, world_size, local_world_size)
     finally:
         distributed.destroy_process_group()

@@ -43,13 +43,13 @@ class EpochLoop(StepLoop):
         batches: BatchDataset,
         val: list[Record],
         folder: RunFolder,
-        progress: RunState,
+        run_state: RunState,
         deadline: float | None,
     ) -> None:
-        schedule = Schedule(progress.steps, deadline, progress.step, progress.share_done)
+        schedule = Schedule(run_state.steps, deadline, run_state.step, run_state.share_done)
         super().__init__(schedule, trainer.ranks)
         self.trainer, self.batches, self.val = trainer, batches, val
-        self.folder, self.progress = folder, progress
+        self.folder, self.run_state = folder, run_state
         # A message for each image that could no longer be read during the run.
         self.unreadable: set[str] = set()
         self._best_ap = folder.best_ap()
@@ -59,7 +59,7 @@ class EpochLoop(StepLoop):
     def run(self, workers: int) -> None:
         schedule = self.schedule
         if schedule.done:
-            if self.progress.history[-1].AP is None:
+            if self.run_state.history[-1].AP is None:
                 self._score_epoch()
             return
         if schedule.deadline:
@@ -70,7 +70,7 @@ class EpochLoop(StepLoop):
 
     def step(self, batch: Batch) -> None:
         self._leave_out(batch.unreadable)
-        schedule, recipe, current = self.schedule, self.trainer.recipe, self.progress.current
+        schedule, recipe, current = self.schedule, self.trainer.recipe, self.run_state.current
         images, rate = self.batches.batch * self.ranks.world_size, schedule.rate()
         frozen = schedule.progress < (recipe.freeze or 0)
         losses = self.trainer.step(batch.pixels, batch.targets, schedule.step, rate, frozen)
@@ -81,7 +81,7 @@ class EpochLoop(StepLoop):
     def after_step(self) -> str:
         if self.schedule.done or self.schedule.step % self.batches.steps_an_epoch == 0:
             self._end_epoch()
-        return f"epoch {self.progress.current.epoch}"
+        return f"epoch {self.run_state.current.epoch}"
 
     def _leave_out(self, messages: Iterable[str]) -> None:
         for message in sorted(set(messages) - self.unreadable):
@@ -100,7 +100,7 @@ class EpochLoop(StepLoop):
 
     def _add_up(self) -> None:
         """Add the losses and the time since the last pause to the epoch under way."""
-        current = self.progress.current
+        current = self.run_state.current
         box, objectness, classes = self._losses.tolist()
         self._losses.zero_()
         current.box_loss += box
@@ -111,32 +111,26 @@ class EpochLoop(StepLoop):
 
     def _end_epoch(self) -> None:
         self._add_up()
-        progress, row = self.progress, self.progress.current
+        run_state, row = self.run_state, self.run_state.current
         row.box_loss /= row.images
         row.objectness_loss /= row.images
         row.class_loss /= row.images
-        progress.history.append(row)
-        progress.current = Epoch(epoch=row.epoch + 1)
-        unscored = itertools.takewhile(lambda earlier: earlier.AP is None, progress.history[::-1])
+        run_state.history.append(row)
+        run_state.current = Epoch(epoch=row.epoch + 1)
+        unscored = itertools.takewhile(lambda earlier: earlier.AP is None, run_state.history[::-1])
         interval = max(TRAINED_PER_VALIDATED * len(self.val), LEAST_BETWEEN_VALIDATIONS)
         due = sum(earlier.images for earlier in unscored) >= interval
         if self.schedule.done or self.ranks.broadcast(due and not self.schedule.ending):
             self._score_epoch()
         elif self.ranks.is_main:
-            self.folder.write_metrics(progress.history)
+            self.folder.write_metrics(run_state.history)
 
     def _score_epoch(self) -> None:
-        row = self.progress.history[-1]
+        row = self.run_state.history[-1]
         row.AP, row.AP50 = self._validate()
-        log.info(
-            "epoch %d (%.0f%%): loss %.3f, AP %.3f, AP50 %.3f, %.1f images/s",
-            row.epoch,
-            100 * self.schedule.progress,
-            row.box_loss + row.objectness_loss + row.class_loss,
-            row.AP,
-            row.AP50,
-            row.images / row.seconds,
-        )
+        loss, speed = row.box_loss + row.objectness_loss + row.class_loss, row.images / row.seconds
+        scores = f"loss {loss:.3f}, AP {row.AP:.3f}, AP50 {row.AP50:.3f}, {speed:.1f} images/s"
+        log.info("epoch %d (%.0f%%): %s", row.epoch, 100 * self.schedule.progress, scores)
         # The annealed model gives way only to one whose lead is more than chance.
         noise = AP_NOISE / math.sqrt(len(self.val)) if self.schedule.done else 0
         if row.AP + noise >= self._best_ap and self.ranks.is_main:
@@ -193,13 +187,13 @@ class EpochLoop(StepLoop):
         return stats[0], stats[1]
 
     def write_checkpoint(self) -> None:
-        """The average as an ordinary model, and beside it what resuming needs."""
+        """The EMA as an ordinary model, and beside it what resuming needs."""
         self._add_up()
-        progress, schedule, ema = self.progress, self.schedule, self.trainer.ema
-        progress.step, progress.share_done = schedule.step, schedule.progress
-        progress.seconds_left = schedule.deadline and schedule.deadline - time.monotonic()
+        run_state, schedule, ema = self.run_state, self.schedule, self.trainer.ema
+        run_state.step, run_state.share_done = schedule.step, schedule.progress
+        run_state.seconds_left = schedule.deadline and schedule.deadline - time.monotonic()
         if self.ranks.is_main:
             tensors = ema.state_dict() | self.trainer.state.tensors()
-            write_weights(self.folder.last, ema.spec, tensors, progress.model_dump_json())
-            self.folder.write_metrics(progress.history)
+            write_weights(self.folder.last, ema.spec, tensors, run_state.model_dump_json())
+            self.folder.write_metrics(run_state.history)
         self._clock = time.monotonic()

@@ -90,18 +90,12 @@ class DetectionLoss(nn.Module):
             )
             slot_count += dense.numel()
         raw, slots = torch.stack(gathered, 1).float(), torch.stack(places, 1).flatten(1)
-        boxes = decode_boxes(
-            raw[..., :4],
-            near.cells,
-            self.anchors[:, :, None],
-            self.strides[:, None, None, None],
-            self.spec,
-        )
+        anchors, strides = self.anchors[:, :, None], self.strides[:, None, None, None]
+        boxes = decode_boxes(raw[..., :4], near.cells, anchors, strides, self.spec)
         iou, ciou = overlaps(boxes.flatten(1, 3), targets.xyxy[:, None])
         logits = raw.flatten(1, 3)[..., 4:]
-        is_class = (targets.labels[:, None] == torch.arange(len(self.spec.names), device=device))[
-            :, None
-        ]
+        labels = torch.arange(len(self.spec.names), device=device)
+        is_class = targets.labels[:, None, None] == labels
 
         with torch.no_grad():
             allowed = near.allowed.flatten(1)
@@ -118,9 +112,6 @@ class DetectionLoss(nn.Module):
         # Binary cross-entropy is softplus(x) - x * target, and the target is 0 nearly everywhere.
         objectness = sum(backgrounds) - (logits[..., 0] * iou.detach() * positive).sum()
         class_logits = logits[..., BOX_FIELDS - 4 :]
-        classes = (
-            (functional.softplus(class_logits) - class_logits * is_class).sum(-1) * positive
-        ).sum()
-        return Losses(
-            BOX_WEIGHT * ((1 - ciou) * positive).sum() / count, objectness / count, classes / count
-        )
+        class_losses = (functional.softplus(class_logits) - class_logits * is_class).sum(-1)
+        classes, box = (class_losses * positive).sum(), ((1 - ciou) * positive).sum()
+        return Losses(BOX_WEIGHT * box / count, objectness / count, classes / count)

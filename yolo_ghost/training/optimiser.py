@@ -117,9 +117,8 @@ class Optimiser:
         def groups(parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
             alike = defaultdict(list)
             for parameter in parameters:
-                alike[
-                    learning_rate * shares.get(parameter, 1), weight_decay * (parameter.ndim > 1)
-                ].append(parameter)
+                peak = learning_rate * shares.get(parameter, 1)
+                alike[peak, weight_decay * (parameter.ndim > 1)].append(parameter)
             return [
                 {"params": members, "peak": peak, "weight_decay": decay}
                 for (peak, decay), members in alike.items()

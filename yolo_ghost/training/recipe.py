@@ -66,12 +66,8 @@ class Recipe(Settings):
     compile: bool = False
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(
-            self.model_dump(mode="json"),
-            sort_keys=False,
-            default_flow_style=None,
-            allow_unicode=True,
-        )
+        values = self.model_dump(mode="json")
+        return yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
 def _recipe_file(cfg: PathLike) -> Path:

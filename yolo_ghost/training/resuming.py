@@ -21,7 +21,7 @@ def _given_settings(cfg: PathLike | None, settings: Mapping[str, Any]) -> dict[s
 
 
 def check_same_run(
-    progress: RunState,
+    run_state: RunState,
     cfg: PathLike | None,
     settings: Mapping[str, Any],
     timed: bool,
@@ -29,15 +29,15 @@ def check_same_run(
 ) -> None:
     """Refuse what a resumed run would ignore. What the command leaves unsaid is the run's."""
     train_on = f"start a new run with --init {folder.best if folder.best.exists() else folder.last}"
-    if progress.share_done >= 1 and (timed or "epochs" in settings):
+    if run_state.share_done >= 1 and (timed or "epochs" in settings):
         raise InputError(f"{folder.path}: that run is finished; to train on, {train_on}")
-    if timed and progress.steps:
+    if timed and run_state.steps:
         raise InputError(f"{folder.path}: that run is set in epochs; resume it without --minutes")
-    saved, given = progress.recipe, _given_settings(cfg, settings)
+    saved, given = run_state.recipe, _given_settings(cfg, settings)
     given.pop("workers", None)
-    if not progress.steps and "epochs" not in settings:
+    if not run_state.steps and "epochs" not in settings:
         given.pop("epochs", None)  # --minutes replaced those of the recipe's file.
-    if progress.steps_an_epoch == 1 and given.get("batch", 0) > (saved.batch or 0):
+    if run_state.steps_an_epoch == 1 and given.get("batch", 0) > (saved.batch or 0):
         del given["batch"]  # It was cut to the size of the data set.
     for key, value in overridden(saved.model_dump(), given, "settings"):
         if value != getattr(saved, key):

@@ -42,8 +42,8 @@ class RunState(BaseModel):
     data: str | None = None
     classes: str | None = None
     # A run has a number of steps, or else seconds left.
-    steps: int | None
-    seconds_left: float | None
+    steps: int | None = None
+    seconds_left: float | None = None
     steps_an_epoch: int
     step: int = 0
     share_done: float = 0
@@ -80,7 +80,7 @@ class RunFolder:
             raise InputError(f"{self.path}: is a file, and --out needs a folder")
         return locked(self.path / ".lock", self.path)
 
-    def saved_progress(self, resume: bool) -> RunState | None:
+    def saved_state(self, resume: bool) -> RunState | None:
         """None for a fresh start."""
         taken = any(file.exists() for file in (self.best, self.last, self.metrics, self.config))
         if taken and not resume:
@@ -103,9 +103,8 @@ class RunFolder:
         return validated(RunState, migrated(parse_json(text, self.last)), self.last)
 
     def best_epoch(self) -> Epoch:
-        return validated(
-            Epoch, parse_json(read_metadata(self.best).get(TRAINING, ""), self.best), self.best
-        )
+        score = read_metadata(self.best).get(TRAINING, "")
+        return validated(Epoch, parse_json(score, self.best), self.best)
 
     def best_ap(self) -> float:
         return (self.best_epoch().AP or 0) if self.best.exists() else 0

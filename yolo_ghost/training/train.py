@@ -41,13 +41,12 @@ LEAST_USEFUL_AP50 = 0.01
 def _out_folder(out: PathLike | None, resume: bool) -> Path:
     if out:
         return Path(out)
-    runs = sorted(
-        DEFAULT_OUT.parent.glob(f"{DEFAULT_OUT.name}*/last.safetensors"),
-        key=lambda path: path.stat().st_mtime,
-    )
-    if resume and not runs:
+    if not resume:
+        return unused(DEFAULT_OUT)
+    checkpoints = list(DEFAULT_OUT.parent.glob(f"{DEFAULT_OUT.name}*/last.safetensors"))
+    if not checkpoints:
         raise InputError(f"{DEFAULT_OUT}: there is no run to resume; name its folder with --out")
-    return runs[-1].parent if resume else unused(DEFAULT_OUT)
+    return max(checkpoints, key=os.path.getmtime).parent
 
 
 def _saved_network(folder: RunFolder, dataset: Dataset) -> Network:
@@ -73,17 +72,17 @@ def _recalled(stored: str | None) -> str | None:
     return stored and os.fsdecode(unquote_to_bytes(stored))
 
 
-def _finish(folder: RunFolder, progress: RunState) -> Epoch:
+def _finish(folder: RunFolder, run_state: RunState) -> Epoch:
     """Write the files that follow from a finished run, and return the best epoch."""
     best = folder.best_epoch()
-    folder.write_metrics(progress.history)
+    folder.write_metrics(run_state.history)
     write_outputs({folder.onnx: to_onnx(load_network(folder.best))})
-    plot_history([row.model_dump() for row in progress.history], folder.curves.path)
+    plot_history([row.model_dump() for row in run_state.history], folder.curves.path)
     if (best.AP50 or 0) < LEAST_USEFUL_AP50:
         log.warning(
             "The model has learnt next to nothing. Train for longer, lower learning_rate "
             "(now %g, by default %g), or look at the labels with `yolo-ghost check --out`.",
-            progress.recipe.learning_rate,
+            run_state.recipe.learning_rate,
             Recipe().learning_rate,
         )
     return best
@@ -107,16 +106,19 @@ def run_training(
         else:
             logging.getLogger("yolo_ghost").setLevel(logging.ERROR)
         stack.enter_context(enough_memory("lower --batch or --size, in a new --out"))
-        progress = ranks.broadcast(folder.saved_progress(resume) if ranks.is_main else None)
+        run_state = ranks.broadcast(folder.saved_state(resume) if ranks.is_main else None)
         recipe = load_recipe(cfg, settings)
-        if progress:
-            check_same_run(progress, cfg, settings, deadline is not None, folder)
-            data, classes = data or _recalled(progress.data), classes or _recalled(progress.classes)
-            if deadline is None and progress.seconds_left is not None:
-                deadline = time.monotonic() + progress.seconds_left
+        if run_state:
+            check_same_run(run_state, cfg, settings, deadline is not None, folder)
+            data, classes = (
+                data or _recalled(run_state.data),
+                classes or _recalled(run_state.classes),
+            )
+            if deadline is None and run_state.seconds_left is not None:
+                deadline = time.monotonic() + run_state.seconds_left
         if not data:
             raise InputError("name the data set with --data")
-        initial = None if progress else find_initial_weights(recipe.init, recipe.model)
+        initial = None if run_state else find_initial_weights(recipe.init, recipe.model)
         dataset = open_dataset(data, classes, without_test)
         dataset.report()
         train, val = dataset.train_and_val()
@@ -126,10 +128,10 @@ def run_training(
         torch.manual_seed(recipe.seed)
         torch.backends.cudnn.benchmark = True
 
-        if progress:
+        if run_state:
             network = _saved_network(folder, dataset)
-            recipe = progress.recipe.model_copy(update={"workers": recipe.workers})
-            log.info("Resuming %s at %.0f%%.", folder.path, 100 * progress.share_done)
+            recipe = run_state.recipe.model_copy(update={"workers": recipe.workers})
+            log.info("Resuming %s at %.0f%%.", folder.path, 100 * run_state.share_done)
         else:
             assert initial is not None
             recipe = resolve_defaults(recipe, initial, len(train), ranks)
@@ -146,41 +148,37 @@ def run_training(
         batches = BatchDataset(
             train, network.spec, recipe, cache_bytes, ranks.rank, ranks.world_size
         )
-        # A checkpoint's model is the average, so both start as that.
+        # A checkpoint's model is the EMA. `restore` then gives the network its own weights.
         trainer = Trainer(network, recipe, ranks)
-        if progress:
+        if run_state:
             trainer.state.restore(folder.last)
-            if progress.steps_an_epoch != batches.steps_an_epoch:
+            if run_state.steps_an_epoch != batches.steps_an_epoch:
                 log.warning(
                     "The images or processes differ from the run's; it keeps its number of steps."
                 )
         else:
             trainer.fit_adapters(batches)
-            progress = RunState(
-                recipe=recipe,
-                steps=recipe.epochs and recipe.epochs * batches.steps_an_epoch,
-                seconds_left=None,
-                steps_an_epoch=batches.steps_an_epoch,
-            )
-        progress.data, progress.classes = _stored(data), _stored(classes)
-        loop = EpochLoop(trainer, batches, val, folder, progress, deadline)
+            run_state = RunState(recipe=recipe, steps_an_epoch=batches.steps_an_epoch)
+            run_state.steps = recipe.epochs and recipe.epochs * batches.steps_an_epoch
+        run_state.data, run_state.classes = _stored(data), _stored(classes)
+        loop = EpochLoop(trainer, batches, val, folder, run_state, deadline)
         # Every process has read the folder before the main process writes to it.
         ranks.all_gather([None])
         # The checkpoint comes first, so that a folder with any file of a run can be resumed.
         if not resume:
             loop.save()
         if ranks.is_main:
-            write_whole(folder.config, progress.recipe.to_yaml())
+            write_whole(folder.config, run_state.recipe.to_yaml())
             if not dataset.splits.get("val"):
                 _list_held_out(val, folder)
         loop.run(workers)
-        best = ranks.broadcast(_finish(folder, progress) if ranks.is_main else None)
+        best = ranks.broadcast(_finish(folder, run_state) if ranks.is_main else None)
         assert best is not None and best.AP is not None and best.AP50 is not None
         return TrainResult(
             out=folder.path,
             best=folder.best,
             last=folder.last,
-            epochs=len(progress.history),
+            epochs=len(run_state.history),
             ap=best.AP,
             ap50=best.AP50,
             skipped_files=dataset.skipped + len(loop.unreadable),

@@ -108,7 +108,7 @@ def test_a_run_with_a_teacher_resumes_exactly_and_its_model_stands_alone(trained
 
     def stop_in_the_middle(loop):
         end_epoch(loop)
-        if len(loop.progress.history) == 2:
+        if len(loop.run_state.history) == 2:
             loop.save()
             sys.exit()
 

@@ -114,12 +114,8 @@ class _Channelwise(torch.autograd.Function):
         images, channels, height, width = x.shape
         size, stride = (tail.conv.kernel_size[0], tail.conv.stride[0]) if tail else (1, 1)
         shape = tuple(geometry(size, stride, images, height, width))
-        out = _empty(
-            images,
-            channels * (2 if lead and tail else 1),
-            -(-height // stride),
-            -(-width // stride),
-        )
+        out_channels = channels * (2 if lead and tail else 1)
+        out = _empty(images, out_channels, -(-height // stride), -(-width // stride))
         count = out.numel() // out.shape[1]
         rows, steps = _rows(x), (_step(lead, count), _step(tail, count))
         taps = (
@@ -139,27 +135,14 @@ class _Channelwise(torch.autograd.Function):
         input_shape, (lead, tail), taps, shape, size = context.rest
         rows = context.saved_tensors[0].numpy()
         dx, dtaps = _empty(*input_shape), np.empty_like(taps)
-        channel.backward(
-            rows,
-            tuple(lead),
-            taps,
-            tuple(tail),
-            shape,
-            _rows(upstream),
-            _rows(dx),
-            dtaps,
-            torch.get_num_threads(),
-        )
+        steps, threads = (tuple(lead), taps, tuple(tail)), torch.get_num_threads()
+        channel.backward(rows, *steps, shape, _rows(upstream), _rows(dx), dtaps, threads)
         columns = norm.GAIN_GRADIENT, norm.BIAS_GRADIENT
         arrays = [dtaps.reshape(-1, 1, size, size)]
         arrays += [step.states[:, column].copy() for step in (lead, tail) for column in columns]
         wanted = zip(arrays, context.needs_input_grad[3:], strict=True)
-        return (
-            dx,
-            None,
-            None,
-            *(torch.from_numpy(array) if needed else None for array, needed in wanted),
-        )
+        gradients = (torch.from_numpy(array) if needed else None for array, needed in wanted)
+        return dx, None, None, *gradients
 
 
 def channelwise(x: Tensor, lead: ConvUnit | None, tail: ConvUnit | None) -> Tensor:
