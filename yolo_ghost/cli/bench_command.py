@@ -26,19 +26,11 @@ def run(options: Namespace) -> None:
         raise failures[0][1]
     for runtime, failure in failures:
         log.warning("%s is left out: %s", runtime, failure)
-    ranked = sorted(
-        zip(
-            measure_speeds(detectors),
-            (detector.runtime.name for detector in detectors),
-            strict=True,
-        )
-    )
+    names = [detector.runtime.name for detector in detectors]
+    ranked = sorted(zip(measure_speeds(detectors), names, strict=True))
     rows = [
         (name, f"{speed.milliseconds:.1f}", f"{speed.frames_a_second:.0f}")
         for speed, name in ranked
     ]
-    shared.say(
-        options,
-        shared.table([("runtime", "ms for one frame", "frames a second"), *rows]),
-        f"Fastest here: --runtime {ranked[0][1]}",
-    )
+    table = shared.table([("runtime", "ms for one frame", "frames a second"), *rows])
+    shared.say(options, table, f"Fastest here: --runtime {ranked[0][1]}")

@@ -27,36 +27,22 @@ def run(options: Namespace) -> int:
         from yolo_ghost.evaluation import reports
 
         claim([*report, *reports.sheet_files(dataset, options.out).values()])
-    counts = {
-        split: np.bincount(
-            np.concatenate([np.empty(0, int), *(record.annotations.labels for record in records)]),
-            minlength=len(dataset.names),
-        )
-        for split, records in dataset.splits.items()
-    }
-    splits = {
-        split: {"images": len(records), "boxes": int(counts[split].sum())}
-        for split, records in dataset.splits.items()
-    }
+    counts, splits = {}, {}
+    for split, records in dataset.splits.items():
+        labels = np.concatenate([np.empty(0, int), *(item.annotations.labels for item in records)])
+        counts[split] = np.bincount(labels, minlength=len(dataset.names))
+        splits[split] = {"images": len(records), "boxes": len(labels)}
     if options.json:
         problems = [problem._asdict() for problem in dataset.problems]
         found = {"format": dataset.format, "classes": dataset.names, "splits": splits}
         write_json(options.json, CHECK_REPORT, found | {"problems": problems})
-    rows = [
-        ("", *splits),
-        *((total, *(split[total] for split in splits.values())) for total in ("images", "boxes")),
-    ]
-    rows += [
-        (f"- {name}", *(column[label] for column in counts.values()))
-        for label, name in enumerate(dataset.names)
-    ]
-    shared.say(
-        options,
-        f"Format: {dataset.format}",
-        shared.table(rows),
-        f"Problems: {len(dataset.problems) or 'none'}",
-        *map(str, dataset.problems),
-    )
+    rows: list[tuple[object, ...]] = [("", *splits)]
+    for total in ("images", "boxes"):
+        rows.append((total, *(split[total] for split in splits.values())))
+    for label, name in enumerate(dataset.names):
+        rows.append((f"- {name}", *(column[label] for column in counts.values())))
+    shared.say(options, f"Format: {dataset.format}", shared.table(rows))
+    shared.say(options, f"Problems: {len(dataset.problems) or 'none'}", *map(str, dataset.problems))
     dataset.require_usable()
     if options.out:
         reports.write_sample_sheets(dataset, options.out)

@@ -5,6 +5,12 @@ from yolo_ghost import api
 from yolo_ghost.cli import shared
 from yolo_ghost.evaluation.metrics.coco import STAT_NAMES
 
+HEADER = "class", "objects", "AP", "AP50", "VOC all-point", "VOC 11-point", "precision", "recall"
+UNMATCHED_CAPTIONS = {
+    "only_in_model": "Only in the model (not scored)",
+    "only_in_data": "Only in the data (scored 0)",
+}
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     shared.add(parser, "data")
@@ -25,58 +31,28 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     result = api.evaluate(**shared.keywords(options, "started"))
-    header = (
-        "class",
-        "objects",
-        "AP",
-        "AP50",
-        "VOC all-point",
-        "VOC 11-point",
-        "precision",
-        "recall",
-    )
     rows = [(name, *astuple(row)) for name, row in result.per_class.items()]
     objects = sum(row.objects for row in result.per_class.values())
+    means = result.ap, result.ap50, result.all_point, result.eleven_point
     stats = [
         f"{name} {value:.3f}" if value >= 0 else f"{name} n/a"
         for name, value in zip(STAT_NAMES, result.stats, strict=True)
     ]
     lines = [
-        shared.table(
-            [
-                header,
-                *rows,
-                (
-                    "all",
-                    objects,
-                    result.ap,
-                    result.ap50,
-                    result.all_point,
-                    result.eleven_point,
-                    "",
-                    "",
-                ),
-            ]
-        ),
+        shared.table([HEADER, *rows, ("all", objects, *means, "", "")]),
         "",
         f"{result.images} images of {result.settings['split']}",
         f"COCO: {', '.join(stats[:6])}",
         f"      {', '.join(stats[6:])}",
         f"Best F1: {result.best_f1:.3f} at confidence {result.best_conf:g}",
     ]
-    for key, caption in {
-        "only_in_model": "Only in the model (not scored)",
-        "only_in_data": "Only in the data (scored 0)",
-    }.items():
+    for key, caption in UNMATCHED_CAPTIONS.items():
         if result.settings.get(key):
             lines.append(f"{caption}: {', '.join(result.settings[key])}")
     if options.out:
         lines.append(f"Plots and mistakes: {options.out}")
     if options.model:
-        lines.append(
-            shared.next_command(
-                "predict", "YOUR_IMAGES", "--model", options.model, "--conf", result.best_conf
-            )
-        )
+        model = ["--model", options.model, "--conf", result.best_conf]
+        lines.append(shared.next_command("predict", "YOUR_IMAGES", *model))
     shared.say(options, *lines)
     return 1 if result.skipped_files else 0

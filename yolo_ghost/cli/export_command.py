@@ -35,14 +35,7 @@ def run(options: Namespace) -> None:
     ]
     if result.before_int8 and result.after_int8:
         pairs = ("float", result.before_int8), ("int8", result.after_int8)
-        lines.append(
-            shared.table(
-                [
-                    ("", "AP", "AP50", "ms"),
-                    *((name, m.ap, m.ap50, f"{m.milliseconds:.1f}") for name, m in pairs),
-                ]
-            )
-        )
-    shared.say(
-        options, *lines, shared.next_command("predict", "YOUR_IMAGES", "--model", result.path)
-    )
+        rows = [(name, m.ap, m.ap50, f"{m.milliseconds:.1f}") for name, m in pairs]
+        lines.append(shared.table([("", "AP", "AP50", "ms"), *rows]))
+    lines.append(shared.next_command("predict", "YOUR_IMAGES", "--model", result.path))
+    shared.say(options, *lines)

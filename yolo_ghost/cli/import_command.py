@@ -40,8 +40,5 @@ def run(options: Namespace) -> None:
         converted = Path(folder, options.out.name)
         spec = import_reference(**shared.keywords(options, "started", "out"), out=converted)
         write_outputs({output: converted.read_bytes()})
-    shared.say(
-        options,
-        f"Wrote {options.out}, with {len(spec.names)} classes",
-        shared.next_command("predict", "YOUR_IMAGES", "--model", options.out),
-    )
+    shared.say(options, f"Wrote {options.out}, with {len(spec.names)} classes")
+    shared.say(options, shared.next_command("predict", "YOUR_IMAGES", "--model", options.out))

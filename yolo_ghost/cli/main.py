@@ -32,7 +32,7 @@ UNUSABLE, INTERRUPTED = 2, 130
 
 
 class _StandardOutput:
-    """Tells a failure to write to it, as on a full disk, from any other OSError."""
+    """Wraps stdout, so that a failed write, as on a full disk, becomes an InputError."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -95,9 +95,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-        )
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=description)
         if name in arguments[:1]:
             module = _command_module(name)
             module.add_arguments(command)

@@ -69,7 +69,7 @@ def _viewer() -> Callable[[Pixels, bool], bool]:
 
 
 def _split_only(words: list[str], names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """`--only` takes every word that follows it. These are its classes, and the sources."""
+    """`--only` swallows the sources that follow it. Split its words into classes and sources."""
 
     def is_source(word: str) -> bool:
         path_like = os.path.exists(word) or Path(word).suffix or glob.has_magic(word)
@@ -82,11 +82,8 @@ def _split_only(words: list[str], names: Sequence[str]) -> tuple[list[str], list
 
 def run(options: Namespace) -> int:
     # A headless Linux aborts inside Qt instead of raising.
-    if (
-        options.show
-        and sys.platform == "linux"
-        and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
-    ):
+    has_display = os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+    if options.show and sys.platform == "linux" and not has_display:
         raise InputError("--show needs a screen, and the opencv-python build")
     load = cache(lambda: Detector(options.model, options.runtime, options.device, options.size))
     only, further = _split_only(options.only, load().names) if options.only else (None, [])
@@ -121,11 +118,6 @@ def run(options: Namespace) -> int:
     if not prediction.frames:
         return 2
     drawings = f"; drawings in {out}" if out else ""
-    log.info(
-        "%d detections in %d images or frames, by %s%s",
-        prediction.detections,
-        prediction.frames,
-        detector.runtime.name,
-        drawings,
-    )
+    counts = f"{prediction.detections} detections in {prediction.frames} images or frames"
+    log.info("%s, by %s%s", counts, detector.runtime.name, drawings)
     return 1 if prediction.failures else 0

@@ -56,9 +56,8 @@ def keywords(options: Namespace, *left_out: str) -> dict[str, Any]:
 
 def say(options: Namespace, *lines: str) -> None:
     """Results go to standard output, unless the JSON does."""
-    print(
-        *lines, sep="\n", file=sys.stderr if getattr(options, "json", None) == "-" else sys.stdout
-    )
+    stream = sys.stderr if getattr(options, "json", None) == "-" else sys.stdout
+    print(*lines, sep="\n", file=stream)
 
 
 def table(rows: Sequence[Sequence[Any]]) -> str:

@@ -39,7 +39,7 @@ def pairwise_iou(first: Floats, second: Floats) -> Floats:
 
 
 def pairwise_distance(first: Floats, second: Floats) -> Floats:
-    """DIoU's penalty: the squared distance of the centres over the enclosing box's diagonal's."""
+    """DIoU's penalty: (distance between the centres / diagonal of the enclosing box) squared."""
     a, b = first.T[:, :, None], second.T
     centres = ((a[:2] + a[2:] - (b[:2] + b[2:])[:, None]) ** 2).sum(0) / 4
     diagonal = ((np.maximum(a[2:], b[2:, None]) - np.minimum(a[:2], b[:2, None])) ** 2).sum(0)

@@ -27,7 +27,7 @@ def digest(*parts: bytes | str) -> str:
 
 
 def source_digest(*folders: str) -> str:
-    """Of the package's own code, so that an entry never outlives the code that made it."""
+    """A hash of the package's source, so that an entry never outlives the code that made it."""
     sources = []
     for folder in folders:
         paths = sorted((Path(__file__).parents[1] / folder).glob("*.py"))
@@ -49,7 +49,7 @@ def cached(key: str, make: Callable[[], bytes]) -> bytes:
 def read_entry(key: str) -> bytes | None:
     with suppress(OSError), (path := _private_folder() / key).open("rb") as file:
         checksum, content = file.read(_DIGEST_SIZE), file.read()
-        # Whoever may write the folder above can swap ours for theirs after it was checked.
+        # Check the owner again: the folder may have been swapped since it was checked.
         if _is_ours(os.fstat(file.fileno())) and checksum == _checksum(key, content):
             with suppress(OSError):
                 os.utime(path)
@@ -95,9 +95,8 @@ def _warn_once(folder: Path) -> None:
 def _evict(folder: Path) -> None:
     """Drop the entries used longest ago."""
     total = 0
-    for status, path in sorted(
-        ((path.stat(), path) for path in folder.iterdir()), key=lambda entry: -entry[0].st_mtime
-    ):
+    entries = [(path.stat(), path) for path in folder.iterdir()]
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         total += status.st_size
         if total > MOST_BYTES:
             path.unlink(missing_ok=True)

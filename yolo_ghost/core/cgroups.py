@@ -47,7 +47,6 @@ def memory_headrooms() -> Iterator[int]:
                 case [limit, usage] if limit.isdigit():
                     words = _words(group / "memory.stat")
                     stats = dict(zip(words[::2], map(int, words[1::2]), strict=True))
-                    cached = sum(
-                        stats.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive")
-                    )
+                    cached = stats.get(f"{prefix}active_file", 0)
+                    cached += stats.get(f"{prefix}inactive_file", 0)
                     yield max(0, int(limit) - int(usage) + cached)

@@ -19,7 +19,7 @@ LEAST_FORKED_ITEMS = 20_000
 
 
 def usable_cores() -> int:
-    """Those that this process may run on, within its container's quota."""
+    """The number of cores that this process may run on, within its container's quota."""
     return core_quota() or _visible_cores()
 
 

@@ -1,4 +1,4 @@
-"""The failures that a user can mend. The command line shows them as one message."""
+"""The failures that a user can fix. The command line shows them as one message."""
 
 import difflib
 from collections.abc import Iterable, Iterator

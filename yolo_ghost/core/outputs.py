@@ -1,4 +1,4 @@
-"""The kinds of file that commands write, and how each is told by its content."""
+"""The kinds of file that commands write, and how each is recognised by its content."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -32,7 +32,7 @@ def _starts(pattern: bytes) -> Recogniser:
 
 
 def _beside(witnesses: Mapping[str, Recogniser], pattern: bytes) -> Recogniser:
-    """For content that other programs write too: the files written along with it vouch for it."""
+    """For content that other programs write too: it is ours only if our other files are there."""
 
     def recognises(path: Path) -> bool:
         vouched = all(witness(path.with_name(name)) for name, witness in witnesses.items())
@@ -77,6 +77,6 @@ OPENVINO_WEIGHTS, NCNN_WEIGHTS = _weights_of(".xml", OPENVINO), _weights_of(".pa
 _RUN_FOLDER = {"config.yaml": Path.is_file}
 TRAINING_CHART = OutputKind("train's chart", _beside(_RUN_FOLDER, _CHART))
 HELD_OUT = OutputKind("train's held-out list", _beside(_RUN_FOLDER, rb"/|.:\\|\\\\"))
-# Their content does not set these apart from a model that took days to train.
+# No recogniser: by content, these look like a model that took days to train.
 IMPORTED = OutputKind("an imported model")
 DISTILLED = OutputKind("a distilled backbone")

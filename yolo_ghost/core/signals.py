@@ -72,7 +72,7 @@ def deferred_stop() -> Iterator[Stop]:
 
 
 def outlast_stop() -> None:
-    """For a worker that is signalled along with its parent, which needs it until it has saved."""
+    """Keep a worker alive after a stop signal, so that its parent has time to save."""
 
     def leave_later(number: int, _: FrameType | None) -> None:
         timer = threading.Timer(WORKER_GRACE_SECONDS, os._exit, [0])

@@ -1,4 +1,4 @@
-"""Where the package keeps its files, and writing that leaves no half file and loses no user's."""
+"""Where the package keeps its files, and atomic writes that never overwrite a user's file."""
 
 import hashlib
 import json
@@ -80,21 +80,21 @@ def claim(outputs: Iterable[Output]) -> None:
         if (other := kinds.setdefault(_real(path), kind)) != kind:
             raise InputError(f"{path}: cannot hold both {other.name} and {kind.name}")
         try:
-            cause = _obstacle(path) or _objection(path, kind)
+            cause = _why_unwritable(path) or _why_protected(path, kind)
         except OSError as error:
             cause = f"cannot be written: {error.strerror}"
         if cause:
             raise InputError(f"{path}: {cause}")
 
 
-def _obstacle(path: Path) -> str | None:
+def _why_unwritable(path: Path) -> str | None:
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if nearest.is_dir() == (nearest == path):
         return f"cannot be written: {nearest} is a {'folder' if nearest == path else 'file'}"
     return None if os.access(nearest, os.W_OK) else f"cannot be written: {nearest} is read-only"
 
 
-def _objection(path: Path, kind: OutputKind) -> str | None:
+def _why_protected(path: Path, kind: OutputKind) -> str | None:
     if not _has_content(path):
         return None
     record = _record(path)
@@ -188,7 +188,7 @@ def json_output(target: PathLike) -> Iterator[TextIO]:
 
 @contextmanager
 def _restored_on_failure(path: Path) -> Iterator[None]:
-    """The earlier file waits beside the new one. An interruption is not a failure."""
+    """Set the earlier file aside, and put it back on an error. Ctrl-C does not count as one."""
     if not _has_content(path):
         yield
         return

@@ -29,10 +29,8 @@ def _png(figure: Figure) -> bytes:
 def _as_plain_text(texts: Sequence[Any]) -> None:
     """Class names may be in any script, and a `$` in one is no formula."""
     for text in texts:
-        text.set(
-            parse_math=False,
-            fontproperties=FontProperties(fname=font_file(text.get_text()), size=9),
-        )
+        font = FontProperties(fname=font_file(text.get_text()), size=9)
+        text.set(parse_math=False, fontproperties=font)
 
 
 def plot_history(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
@@ -55,18 +53,10 @@ def plot_history(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
 
 def plot_curves(curves: Mapping[int, Curve], names: Sequence[str]) -> bytes:
     figure = Figure((8.5, 5.5), layout="constrained")
-    axes = figure.add_subplot(
-        title="Precision and recall at IoU 0.5",
-        xlabel="recall",
-        ylabel="precision",
-        xlim=(0, 1),
-        ylim=(0, 1.02),
-    )
+    axes = figure.add_subplot(title="Precision and recall at IoU 0.5")
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
     levels = np.linspace(0, 1, 201)
-    heights = {
-        label: np.append(curve.envelope, 0)[np.searchsorted(curve.recall, levels)]
-        for label, curve in curves.items()
-    }
+    heights = {label: curve.interpolated(levels) for label, curve in curves.items()}
     commonest = sorted(curves, key=lambda label: -curves[label].objects)[:MOST_CURVES]
     lines = [
         axes.plot(levels, heights[label], "-" if index < 10 else "--", linewidth=1)[0]
@@ -75,9 +65,8 @@ def plot_curves(curves: Mapping[int, Curve], names: Sequence[str]) -> bytes:
     lines += axes.plot(levels, np.mean(list(heights.values()), 0), "k", linewidth=2.5)
     captions = [f"{curves[label].all_point:.3f} {names[label][:30]}" for label in commonest]
     captions.append(f"{np.mean([curve.all_point for curve in curves.values()]):.3f} all classes")
-    _as_plain_text(
-        figure.legend(lines, captions, loc="outside right upper", title="all-point AP").get_texts()
-    )
+    legend = figure.legend(lines, captions, loc="outside right upper", title="all-point AP")
+    _as_plain_text(legend.get_texts())
     axes.grid(alpha=0.3)
     return _png(figure)
 
@@ -91,22 +80,15 @@ def plot_confusions(counts: Counter[tuple[int, int]], names: Sequence[str], conf
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
     side = 3.5 + 0.32 * len(labels)
     figure = Figure((side, side), layout="constrained")
-    axes = figure.add_subplot(
-        title=f"Confusion at confidence {conf:g}", xlabel="predicted", ylabel="true"
-    )
+    title = f"Confusion at confidence {conf:g}"
+    axes = figure.add_subplot(title=title, xlabel="predicted", ylabel="true")
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     captions = [*(names[label][:30] for label in labels[:-1]), "(background)"]
     axes.set_xticks(range(len(labels)), captions, rotation=90)
     axes.set_yticks(range(len(labels)), captions)
     _as_plain_text(axes.get_xticklabels() + axes.get_yticklabels())
     for row, column in zip(*matrix.nonzero(), strict=True):
-        axes.text(
-            column,
-            row,
-            str(matrix[row, column]),
-            ha="center",
-            va="center",
-            size=8,
-            color="white" if shares[row, column] > 0.5 else "black",
-        )
+        ink = "white" if shares[row, column] > 0.5 else "black"
+        caption = str(matrix[row, column])
+        axes.text(column, row, caption, ha="center", va="center", size=8, color=ink)
     return _png(figure)

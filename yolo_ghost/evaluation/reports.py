@@ -89,18 +89,15 @@ def write_sample_sheets(dataset: Dataset, out: Path) -> None:
     write_outputs({file: _sheet(dataset.splits[split], dataset.names) for split, file in files})
 
 
-def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+def _csv_cell(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula, so that gets a leading quote."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [
-            f"'{cell}"
-            if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
-            else cell
-            for cell in row
-        ]
-        for row in (header, *rows)
-    )
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in (header, *rows))
     return text.getvalue().encode("utf-8-sig", "replace")
 
 
@@ -137,9 +134,9 @@ def evaluation_files(out: Path, with_images: bool) -> dict[str, Output]:
 
 def write_evaluation(scored: Scored, dataset: Dataset, out: Path, with_images: bool) -> None:
     result, records, names = scored.result, scored.records, dataset.names
-    sure = [found[found.scores >= result.best_conf] for found in scored.found]
+    confident = [found[found.scores >= result.best_conf] for found in scored.found]
     truths = [record.annotations for record in records]
-    faults = list(map(mistakes, truths, sure))
+    faults = list(map(mistakes, truths, confident))
     faulty = (index for index, fault in enumerate(faults) if any(fault))
     ranked = sorted(faulty, key=lambda index: -sum(faults[index]))
     class_rows = ([name, *astuple(row)] for name, row in result.per_class.items())
@@ -149,12 +146,14 @@ def write_evaluation(scored: Scored, dataset: Dataset, out: Path, with_images: b
         "per_class.csv": _csv(["class", *(field.name for field in fields(ClassScore))], class_rows),
         "mistakes.csv": _csv(["image", "missed", "false"], image_rows),
         "pr_curves.png": plot_curves(scored.curves, names),
-        "confusion_matrix.png": plot_confusions(confusions(truths, sure), names, result.best_conf),
+        "confusion_matrix.png": plot_confusions(
+            confusions(truths, confident), names, result.best_conf
+        ),
     }
     if with_images:
         results = to_results([record.id for record in records], scored.found, dataset.category_ids)
         contents["detections.json"] = json.dumps(results).encode()
         for rank, index in enumerate(ranked[:WORST_IMAGES]):
-            contents[_worst(rank)] = _pair(records[index], sure[index], names)
+            contents[_worst(rank)] = _pair(records[index], confident[index], names)
     files = evaluation_files(out, with_images)
     write_outputs({file: contents.get(name) for name, file in files.items()})

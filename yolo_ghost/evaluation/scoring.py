@@ -42,31 +42,25 @@ def open_split(
 
     def choose(present: Collection[str]) -> list[str]:
         order = {None: ("val", "test", "train"), "val": ("val", "train")}.get(name, (name or "",))
-        found = [
-            candidate for candidate in (("train", "val") if both else order) if candidate in present
-        ]
+        found = [wanted for wanted in (("train", "val") if both else order) if wanted in present]
         if not found:
             raise InputError(f"{data}: has no {split} split, only {' and '.join(present)}")
         return found if both else found[:1]
 
     dataset = open_dataset(data, classes, choose, needs_images)
     dataset.report()
-    # A single file of labels is scored whole, and so is a data set that others were run on.
+    # Scored whole by default: a single file of labels, and the data for a file of detections.
     whole_by_default = dataset.path.suffix.lower() in (".json", ".txt") or not needs_images
-    if list(dataset.splits) == ["train"] and (
-        name == "val" or (name is None and not whole_by_default)
-    ):
+    wants_val = name == "val" or (name is None and not whole_by_default)
+    if list(dataset.splits) == ["train"] and wants_val:
         log.warning(
             "%s has no val split, so the part that training sets aside is scored; "
             "--split train scores all of it.",
             data,
         )
         return dataset, HELD_OUT, dataset.train_and_val()[1]
-    return (
-        dataset,
-        "+".join(dataset.splits),
-        with_unique_ids([record for records in dataset.splits.values() for record in records]),
-    )
+    records = [record for members in dataset.splits.values() for record in members]
+    return dataset, "+".join(dataset.splits), with_unique_ids(records)
 
 
 def open_results(
@@ -108,9 +102,8 @@ def detect_records(
             f"the model's ({', '.join(detector.names[:5])})"
         )
     if (labels < 0).any():
-        selection = selection.model_copy(
-            update={"only": tuple(np.flatnonzero(labels >= 0).tolist())}
-        )
+        in_data = tuple(np.flatnonzero(labels >= 0).tolist())
+        selection = selection.model_copy(update={"only": in_data})
     outcomes = detect_readable(detector, records, selection)
     read, found = [], []
     for record, outcome in zip(records, counted(outcomes, "images", len(records)), strict=True):
@@ -124,12 +117,9 @@ def detect_records(
 
 def unmatched_classes(detector: Detector, dataset: Dataset) -> dict[str, list[str]]:
     matches = match_names(detector.names, dataset.names)
-    return {
-        "only_in_model": [
-            name for name, match in zip(detector.names, matches, strict=True) if match < 0
-        ],
-        "only_in_data": [name for label, name in enumerate(dataset.names) if label not in matches],
-    }
+    in_model = [name for name, match in zip(detector.names, matches, strict=True) if match < 0]
+    in_data = [name for label, name in enumerate(dataset.names) if label not in matches]
+    return {"only_in_model": in_model, "only_in_data": in_data}
 
 
 @dataclass(frozen=True)
@@ -154,29 +144,15 @@ def score(
     coco = coco_scores(records, found, len(dataset.names))
     curves = voc.curves([record.annotations for record in records], found)
     conf, f1 = voc.best_f1(list(curves.values()))
-    per_class = {
-        dataset.names[label]: ClassScore(
-            curve.objects,
-            *coco.per_class[label],
-            curve.all_point,
-            curve.eleven_point,
-            float(curve.at(conf)[0]),
-            float(curve.at(conf)[1]),
-        )
-        for label, curve in curves.items()
-    }
-    all_point, eleven_point = np.mean(
-        [(row.all_point, row.eleven_point) for row in per_class.values()], 0
-    ).tolist()
+    per_class = {}
+    for label, curve in curves.items():
+        aps = *coco.per_class[label], curve.all_point, curve.eleven_point
+        precision, recall = map(float, curve.at(conf))
+        per_class[dataset.names[label]] = ClassScore(curve.objects, *aps, precision, recall)
+    voc_aps = [(row.all_point, row.eleven_point) for row in per_class.values()]
+    all_point, eleven_point = np.mean(voc_aps, 0).tolist()
+    skipped += dataset.skipped
     result = Evaluation(
-        len(records),
-        coco.stats,
-        all_point,
-        eleven_point,
-        per_class,
-        conf,
-        f1,
-        settings,
-        dataset.skipped + skipped,
+        len(records), coco.stats, all_point, eleven_point, per_class, conf, f1, settings, skipped
     )
     return Scored(result, records, found, curves)

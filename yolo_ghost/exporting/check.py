@@ -16,7 +16,7 @@ from yolo_ghost.models.decode import LARGEST_LOG_SIZE
 from yolo_ghost.models.layers import ConvUnit, fold_norms
 from yolo_ghost.models.network import Network
 
-# A share of a box's size, or of a score itself: on blotches, most scores are close to 0.
+# Relative to a box's size or to the score: on the random test image, most scores are close to 0.
 TOLERANCE = 0.005
 # ONNX Runtime's sigmoid is off by about 1e-7, however small its result.
 SCORE_NOISE = 1e-6

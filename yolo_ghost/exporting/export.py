@@ -63,9 +63,8 @@ def _quantised(
     if path.suffix == ".xml":
         write_openvino(quantise(read_onnx(content), paths, network.spec), path)
     else:
-        write_whole(
-            path, quantise(onnx.load_from_string(content), paths, network.spec).SerializeToString()
-        )
+        quantised = quantise(onnx.load_from_string(content), paths, network.spec)
+        write_whole(path, quantised.SerializeToString())
     detectors = [Detector(file) for file in (floating, path)]
     results = [
         score(*detect_records(detector, dataset, val, FOR_SCORING), dataset, {}).result

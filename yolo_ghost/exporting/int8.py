@@ -33,11 +33,12 @@ def quantise(model: Any, paths: Sequence[str], spec: ModelSpec) -> Any:
 
     def feed(path: str) -> dict[str, Any]:
         picture = read_image(path, spec.size, spec.resize == "stretch")
-        return {
-            INPUT: Placement.of(picture.width, picture.height, spec).place(picture.pixels)[None]
-        }
+        placement = Placement.of(picture.width, picture.height, spec)
+        return {INPUT: placement.place(picture.pixels)[None]}
 
     chosen = paths[:: max(1, len(paths) // CALIBRATION_IMAGES)][:CALIBRATION_IMAGES]
+    # Without VNNI, a CPU's 8-bit products saturate unless the weights have 7 bits.
+    advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
     with contextlib.redirect_stdout(sys.stderr):
         return nncf.quantize(
             model,
@@ -45,8 +46,5 @@ def quantise(model: Any, paths: Sequence[str], spec: ModelSpec) -> Any:
             subset_size=len(chosen),
             preset=nncf.QuantizationPreset.MIXED,
             ignored_scope=nncf.Scope(patterns=list(KEPT_IN_FLOAT), validate=False),
-            # Without VNNI, a CPU's 8-bit products saturate unless the weights have 7 bits.
-            advanced_parameters=nncf.AdvancedQuantizationParameters(
-                overflow_fix=nncf.OverflowFix.ENABLE
-            ),
+            advanced_parameters=advanced,
         )

@@ -70,9 +70,8 @@ class Detector:
     def selection(self, only: Sequence[str] | str | None = None, **options: Any) -> NmsOptions:
         values = {key: value for key, value in options.items() if value is not None}
         if only is not None:
-            values["only"] = [
-                self._label(name) for name in ([only] if isinstance(only, str) else only)
-            ]
+            names = [only] if isinstance(only, str) else only
+            values["only"] = [self._label(name) for name in names]
         return validated(NmsOptions, values, "options")
 
     def _label(self, name: str) -> int:
@@ -107,10 +106,10 @@ class Detector:
         finish: Callable[[F, Outcome], R],
         side_by_side: bool = True,
     ) -> Iterator[R]:
-        """What `finish` makes of each frame, in order.
+        """Yields `finish(frame, outcome)` for each frame, in order.
 
-        Side by side, each of several threads decodes, detects and finishes its own frames. That
-        gives more frames a second than all cores on one frame, and a longer wait for each.
+        With `side_by_side`, each of several threads decodes, detects and finishes its own frames.
+        Throughput is higher than with all cores on one frame, and so is latency.
         """
         streams, batch = (self.runtime.streams, self.runtime.batch) if side_by_side else (1, 1)
         remaining = iter(frames)
@@ -129,7 +128,7 @@ class Detector:
             yield from results
 
     def _placement(self, picture: DecodedImage) -> Placement:
-        """The network sees the picture as it is shown; the boxes are in its stored pixels."""
+        """Non-square pixels are stretched for the network; the boxes come back in stored pixels."""
         shown_width = max(1, round(picture.width * picture.pixel_aspect))
         shown = Placement.of(shown_width, picture.height, self.spec)
         return replace(shown, original=(picture.width, picture.height))
@@ -150,10 +149,8 @@ class Detector:
         for group in by_canvas.values():
             results = self.runtime([pixels for _, _, pixels in group], side_by_side, selection.conf)
             for (index, placement, _), candidates in zip(group, results, strict=True):
-                outcomes[index] = (
-                    select(candidates, placement, self.names, selection),
-                    placement.original,
-                )
+                found = select(candidates, placement, self.names, selection)
+                outcomes[index] = found, placement.original
         return [outcomes[index] for index in range(len(frames))]
 
 

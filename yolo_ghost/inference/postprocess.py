@@ -71,7 +71,6 @@ def select(
     chosen = _highest(table.ravel(), selection.conf)
     chosen = chosen[np.argsort(-table.ravel()[chosen], kind="stable")]
     xyxy = placement.to_original(candidates.xyxy[rows[chosen // len(names)]])
-    found = Detections(xyxy, table.ravel()[chosen], chosen % len(names), names)[
-        sizes(xyxy).min(1) > 0
-    ]
+    found = Detections(xyxy, table.ravel()[chosen], chosen % len(names), names)
+    found = found[sizes(xyxy).min(1) > 0]
     return found[suppress(found.xyxy, found.labels, selection)]

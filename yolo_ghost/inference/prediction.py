@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
 
 
-class _Done(NamedTuple):
+class _FrameResult(NamedTuple):
     frame: Any
     found: Detections
     size: tuple[int, int]
@@ -74,7 +74,7 @@ class PredictionRun:
         self.failures += 1
         log.error("%s", error)
 
-    def _detect(self, group: list[Source]) -> Generator[_Done | InputError, None, None]:
+    def _detect(self, group: list[Source]) -> Generator[_FrameResult | InputError, None, None]:
         # A viewer may wait for a key, while whole drawings would pile up behind it.
         many = not self.show
         try:
@@ -82,18 +82,18 @@ class PredictionRun:
         except InputError as error:
             yield error
 
-    def _draw(self, frame: Frame, outcome: Outcome) -> _Done | InputError:
+    def _draw(self, frame: Frame, outcome: Outcome) -> _FrameResult | InputError:
         if isinstance(outcome, InputError):
             return outcome
         if not (self.out or self.show):
-            return _Done(frame, *outcome)
+            return _FrameResult(frame, *outcome)
         drawn = draw_detections(frame.picture().pixels, outcome[0])
         if not (self.out and isinstance(frame, StillImage)):
-            return _Done(frame, *outcome, drawn)
+            return _FrameResult(frame, *outcome, drawn)
         encoded = encode_image(drawn, _drawing_name(frame.image).suffix) + SIGNATURE
-        return _Done(frame, *outcome, drawn if self.show else None, encoded)
+        return _FrameResult(frame, *outcome, drawn if self.show else None, encoded)
 
-    def _record(self, source: Source, done: _Done) -> None:
+    def _record(self, source: Source, done: _FrameResult) -> None:
         self.frames += 1
         self.detections += len(done.found)
         index = getattr(done.frame, "index", None)

@@ -24,18 +24,16 @@ def measure_speeds(detectors: Sequence[Detector]) -> list[Speed]:
     rates: list[list[float]] = [[] for _ in detectors]
     for _ in range(1 + ROUNDS):
         for detector, latency, rate in zip(detectors, latencies, rates, strict=True):
-            frame = np.random.default_rng(0).integers(
-                0, 256, (*detector.spec.size[::-1], 3), np.uint8
-            )
+            width, height = detector.spec.size
+            frame = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
             times = []
             for _ in range(FRAMES):
                 started = time.perf_counter()
                 detector(frame)
                 times.append(time.perf_counter() - started)
             latency.append(1000 * statistics.median(times))
-            frames = [StillImage(frame)] * max(
-                FRAMES, 4 * detector.runtime.streams * detector.runtime.batch
-            )
+            in_flight = detector.runtime.streams * detector.runtime.batch
+            frames = [StillImage(frame)] * max(FRAMES, 4 * in_flight)
             started = time.perf_counter()
             count = sum(detector.detect_frames(frames, detector.selection(), lambda *_: 1))
             rate.append(count / (time.perf_counter() - started))

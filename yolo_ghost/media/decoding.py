@@ -71,8 +71,8 @@ def is_live(location: str, container: Any) -> bool:
     return not (container.streams.video[0].frames if "mp4" in formats else container.duration)
 
 
-class _Pass:
-    """The frames of an open video, with damaged packets passed over."""
+class _DecodingPass:
+    """One pass over the frames of an open video. Damaged packets are skipped."""
 
     def __init__(self, container: Any, thread_type: str) -> None:
         self._container = container
@@ -136,7 +136,7 @@ class _Pass:
         return float(max(reached, default=promised)), float(promised)
 
     def loss(self) -> str | None:
-        """Ask it after the last frame."""
+        """What was wrong with the video, if anything. Call it after the last frame."""
         reached, promised = self._seconds()
         slack = max(2 * float(frame_duration(self._stream)), min(1, promised / 10))
         if self._failure:
@@ -149,16 +149,16 @@ class _Pass:
 
 
 def decoded_frames(location: str, container: Any) -> Iterator[Any]:
-    """Every readable frame. A loss is raised after the last of them."""
+    """Every readable frame. If some were lost, InputError is raised after the last one."""
     # Decoding several frames at once would hold a live stream back by as many.
     threaded = not is_url(location)
-    first = _Pass(container, "AUTO" if threaded else "SLICE")
+    first = _DecodingPass(container, "AUTO" if threaded else "SLICE")
     yield from first
     loss = first.loss()
     if threaded and not first.gave_last_frame:
         # When one of the last packets is damaged, PyAV drops what the other threads still hold.
         with open_video(location) as reopened:
-            second = _Pass(reopened, "SLICE")
+            second = _DecodingPass(reopened, "SLICE")
             yield from islice(second, first.frames, None)
             loss = second.loss()
     if loss or not first.frames:

@@ -22,9 +22,8 @@ _FREETYPE = threading.Lock()
 
 def class_colour(label: int) -> Colour:
     """Hues a golden angle apart, so that neighbouring classes differ most."""
-    red, green, blue = colorsys.hsv_to_rgb(
-        (0.08 + label * 0.618034) % 1, 0.85, (1.0, 0.85)[label % 2]
-    )
+    hue, brightness = (0.08 + label * 0.618034) % 1, (1.0, 0.85)[label % 2]
+    red, green, blue = colorsys.hsv_to_rgb(hue, 0.85, brightness)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
@@ -40,9 +39,8 @@ def tag(text: str, height: int, colour: Colour) -> Pixels:
     with _FREETYPE:
         font = _font(None if text.isascii() else font_file(text), height)
         margin = height // 5
-        image = Image.new(
-            "RGB", (round(font.getlength(text)) + 2 * margin, height + 2 * margin), colour
-        )
+        size = round(font.getlength(text)) + 2 * margin, height + 2 * margin
+        image = Image.new("RGB", size, colour)
         ink = "black" if np.dot(colour, (0.3, 0.59, 0.11)) > 130 else "white"
         ImageDraw.Draw(image).text((margin, image.height // 2), text, ink, font, anchor="lm")
     return np.asarray(image)
@@ -62,9 +60,8 @@ def _draw(
     canvas = pixels.copy()
     extent = np.sqrt(canvas.shape[0] * canvas.shape[1])
     thickness, height = max(2, round(extent / 400)), max(11, round(extent / 50))
-    rows = list(
-        zip(xyxy.round().astype(int).tolist(), map(class_colour, labels), texts, strict=True)
-    )
+    corners = xyxy.round().astype(int).tolist()
+    rows = list(zip(corners, map(class_colour, labels), texts, strict=True))
     for (left, top, right, bottom), colour, _ in rows:
         cv2.rectangle(canvas, (left, top), (right, bottom), colour, thickness)
     # Labels go over all the boxes, and the surest over the others.
@@ -76,10 +73,8 @@ def _draw(
 
 def draw_detections(pixels: Pixels, found: Detections, scale: float = 1) -> Pixels:
     """A copy with the detections on it. `scale` is the pixels' size over the original's."""
-    texts = [
-        (found.names[label], f"{score:.2f}")
-        for label, score in zip(found.labels, found.scores, strict=True)
-    ]
+    pairs = zip(found.labels, found.scores, strict=True)
+    texts = [(found.names[label], f"{score:.2f}") for label, score in pairs]
     return _draw(pixels, found.xyxy * scale, found.labels.tolist(), texts)
 
 

@@ -14,17 +14,14 @@ def font_file(text: str) -> str:
             font = ft2font.FT2Font(path)
         except (OSError, RuntimeError):
             return len(text) + 1
-        return (
-            sum(not font.get_char_index(ord(letter)) for letter in text)
-            if font.scalable
-            else len(text) + 1
-        )
+        if not font.scalable:
+            return len(text) + 1
+        return sum(not font.get_char_index(ord(letter)) for letter in text)
 
     default = str(font_manager.findfont("DejaVu Sans"))
     if not missing(default):
         return default
     # LastResort has a placeholder for every letter. Short names tend to be the regular weights.
     installed = [path for path in font_manager.findSystemFonts() if "LastResort" not in path]
-    return min(
-        [default, *sorted(installed, key=lambda path: (len(Path(path).name), path))], key=missing
-    )
+    installed.sort(key=lambda path: (len(Path(path).name), path))
+    return min([default, *installed], key=missing)

@@ -1,4 +1,4 @@
-"""One image or video frame, whose pixels are made only when, and as large as, they are needed."""
+"""One image or video frame. Its pixels are decoded on demand, at the size that is needed."""
 
 import os
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from yolo_ghost.media.pixels import DAMAGE_ERRORS, from_array, from_pillow
 class Frame(Protocol):
     @property
     def held_bytes(self) -> int:
-        """About the memory that it and its drawing take while they wait their turn."""
+        """Roughly the memory that the frame and its drawing take while they are queued."""
 
     def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> DecodedImage:
         """At full size, or at any size that still fits in (or `fill`s) the one needed."""
@@ -29,7 +29,7 @@ class StillImage:
 
     @property
     def held_bytes(self) -> int:
-        """A file's pixels do not wait: only its drawing does, encoded as the file is."""
+        """For a file, only the encoded drawing is queued, which is about the size of the file."""
         if isinstance(self.image, str | os.PathLike):
             return os.path.getsize(self.image) if os.path.isfile(self.image) else 0
         return getattr(self.image, "nbytes", 0)

@@ -85,7 +85,7 @@ class _Jpeg(JpegImagePlugin.JpegImageFile):
 
 
 class _PillowLimit:
-    """Pillow's pixel limit is global. It is ours while any thread reads, and is then put back."""
+    """Sets Pillow's global pixel limit to ours while any thread reads, then restores it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -117,9 +117,8 @@ def _opened(path: PathLike) -> Iterator[tuple[Image.Image, IO[bytes]]]:
             if unread := _UNREAD_START.match(first):
                 raise InputError(f"{path}: {unread.lastgroup} cannot be read; convert it to JPEG")
             file.seek(0)
-            image = (
-                _Jpeg(file) if first.startswith(_JPEG_START) else Image.open(file, formats=_FORMATS)
-            )
+            is_jpeg = first.startswith(_JPEG_START)
+            image = _Jpeg(file) if is_jpeg else Image.open(file, formats=_FORMATS)
             refuse_huge(*image.size, path)
             yield image, file
     except UnidentifiedImageError:
@@ -169,11 +168,8 @@ def read_image(
             reduction = next(factor for factor in _REDUCED if factor * min(scale, 1) <= 1)
             flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
             return DecodedImage(upright(_decode(file, flags), turn), width, height)
-        if (
-            image.mode in ("RGB", "RGBA")
-            and ";16" in str(getattr(image, "tile", "")[:1])
-            and image.format != "BMP"
-        ):
+        is_colour = image.mode in ("RGB", "RGBA")
+        if is_colour and ";16" in str(getattr(image, "tile", "")[:1]) and image.format != "BMP":
             # Pillow would keep only the high byte of 16-bit colour.
             deep = _decode(file, cv2.IMREAD_UNCHANGED)
             # The mode tells alpha from a further band, such as infrared.

@@ -18,13 +18,13 @@ from yolo_ghost.media.video import Frames, VideoFrame, read_frames
 
 log = logging.getLogger(__name__)
 
-# The seconds before each try. A connection that holds for STEADY_SECONDS earns them all back.
+# Seconds to wait before each retry. The count restarts once a connection lasts STEADY_SECONDS.
 RETRY_WAITS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 STEADY_SECONDS = 10.0
 
 
 def source_frames(source: Source) -> Frames:
-    """Every frame, or of a live source the newest each time.
+    """Every frame of a recording. Of a live source, the newest frame each time one is asked for.
 
     The first is read on the caller's thread: macOS asks for the camera only from the main one.
     """
@@ -48,9 +48,8 @@ def _camera_frames(number: int) -> Frames:
         for index in count():
             delivered, bgr = camera.read()
             if not delivered:
-                raise InputError(
-                    f"camera {number}: {'stopped giving frames' if index else 'cannot be opened'}"
-                )
+                cause = "stopped giving frames" if index else "cannot be opened"
+                raise InputError(f"camera {number}: {cause}")
             frame = av.VideoFrame.from_ndarray(bgr.astype("uint8", copy=False), "bgr24")
             seconds = Fraction(time.monotonic() - started)
             yield VideoFrame(frame, index, seconds, 1 / FALLBACK_RATE, live=True)

@@ -28,7 +28,7 @@ def resize(pixels: Any, width: int, height: int) -> Pixels:
 
 @dataclass(frozen=True)
 class Placement:
-    """Each is a width and height, or a left and top, in pixels."""
+    """Where an image lies in the input. Sizes are width and height; `corner` is left and top."""
 
     original: tuple[int, int]
     resized: tuple[int, int]

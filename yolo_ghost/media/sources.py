@@ -58,9 +58,8 @@ def _url(name: str) -> Source:
 
 def _file(path: Path, root: Path) -> Source:
     """Where the suffix is unknown, the bytes decide."""
-    is_image = is_image_name(path.name) or (
-        not _VIDEO_NAME.search(path.name) and is_image_file(path)
-    )
+    name = path.name
+    is_image = is_image_name(name) or (not _VIDEO_NAME.search(name) and is_image_file(path))
     output = os.path.relpath(path, root)
     # A pattern such as `*/../*.jpg` must not lead out of the output folder.
     output = path.name if output.startswith("..") else output
@@ -68,7 +67,7 @@ def _file(path: Path, root: Path) -> Source:
 
 
 def _without_drawings(name: str, files: list[Path]) -> list[Path]:
-    """Drawings are read only where there is nothing else, since then they are what was meant."""
+    """Leave out predict's own drawings, unless there is nothing else."""
     originals = [file for file in files if not is_signed(file)] or files
     if left_out := len(files) - len(originals):
         log.info("%s: %d earlier drawings are left out", name, left_out)

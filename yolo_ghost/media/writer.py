@@ -51,13 +51,10 @@ class VideoWriter:
 
     def _open(self, width: int, height: int, duration: Fraction, pixel_aspect: Fraction) -> None:
         self._shape = width, height, pixel_aspect
-        self._output = self._stack.enter_context(
-            av.open(f"file:{self.path}", "w", "mp4", {"movflags": "+faststart"})
-        )
+        output = av.open(f"file:{self.path}", "w", "mp4", {"movflags": "+faststart"})
+        self._output = self._stack.enter_context(output)
         rate = (1 / duration).limit_denominator(1001)
-        video = self._output.add_stream(
-            "libx264", rate, {"preset": "superfast", "crf": "21", "bf": "0"}
-        )
+        video = output.add_stream("libx264", rate, {"preset": "superfast", "crf": "21", "bf": "0"})
         encoder = video.codec_context
         encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
         video.time_base = encoder.time_base = TIME_BASE
@@ -98,10 +95,9 @@ class VideoWriter:
         self, pixels: Pixels, time: Fraction, duration: Fraction, pixel_aspect: Fraction = SQUARE
     ) -> None:
         # 4:2:0 colour needs even sides.
-        if pixels.shape[0] % 2 or pixels.shape[1] % 2:
-            pixels = np.pad(
-                pixels, [(0, pixels.shape[0] % 2), (0, pixels.shape[1] % 2), (0, 0)], "edge"
-            )
+        odd_height, odd_width = pixels.shape[0] % 2, pixels.shape[1] % 2
+        if odd_height or odd_width:
+            pixels = np.pad(pixels, [(0, odd_height), (0, odd_width), (0, 0)], "edge")
         with writing(self.path):
             if self._video is None:
                 self._open(pixels.shape[1], pixels.shape[0], duration, pixel_aspect)

@@ -27,15 +27,12 @@ def decode(heads: list[Tensor], spec: ModelSpec) -> tuple[Tensor, Tensor, Tensor
     anchors = torch.tensor(spec.anchors, device=heads[0].device).view(len(STRIDES), -1, 2)
     boxes, logits = [], []
     for raw, stride, level_anchors in zip(heads, STRIDES, anchors, strict=True):
-        batch, _, height, width = raw.shape
-        fields = (
-            raw.float().permute(0, 2, 3, 1).reshape(batch, height, width, ANCHORS_PER_LEVEL, -1)
-        )
+        height, width = raw.shape[2:]
+        fields = raw.float().permute(0, 2, 3, 1).unflatten(-1, (ANCHORS_PER_LEVEL, -1))
         ranges = (torch.arange(side, device=raw.device) for side in (width, height))
         cells = torch.stack(torch.meshgrid(*ranges, indexing="xy"), -1)[:, :, None]
-        boxes.append(
-            decode_boxes(fields[..., :4], cells, level_anchors, stride, spec).flatten(1, 3)
-        )
+        level_boxes = decode_boxes(fields[..., :4], cells, level_anchors, stride, spec)
+        boxes.append(level_boxes.flatten(1, 3))
         logits.append(fields[..., 4:].flatten(1, 3))
     scores = torch.cat(logits, 1).sigmoid()
     return torch.cat(boxes, 1), scores[..., 0], scores[..., BOX_FIELDS - 4 :]

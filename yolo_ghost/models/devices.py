@@ -12,9 +12,8 @@ from yolo_ghost.core.errors import InputError
 
 
 def choose_device(name: str | None) -> torch.device:
-    if name in (None, "auto"):
+    if name is None or name == "auto":
         return torch.device("cuda" if cuda_works() else "cpu")
-    assert name is not None
     try:
         device = torch.device(f"cuda:{name}" if name.isdigit() else name)
     except RuntimeError:
@@ -36,7 +35,7 @@ def network_to_device(network: nn.Module, device: torch.device) -> None:
 
 
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Only CUDA keeps a source alive until a copy that does not block has read it."""
+    """Non-blocking only on CUDA: other devices may free the source before they have read it."""
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 

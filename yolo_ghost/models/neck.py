@@ -80,10 +80,9 @@ def _slim(taps: Sequence[int], widths: Sequence[int], separable: bool) -> Neck:
         return ConvUnit(inputs, outputs, 3, stride)
 
     pooled = widths[2] // 2
+    top = ConvUnit(taps[2], pooled), PyramidPool(), ConvUnit(4 * pooled, widths[2])
     return Neck(
-        top=nn.Sequential(
-            ConvUnit(taps[2], pooled), PyramidPool(), ConvUnit(4 * pooled, widths[2])
-        ),
+        top=nn.Sequential(*top),
         lateral=[ConvUnit(taps[level], widths[level]) for level in (0, 1)],
         up=[ConvUnit(widths[level + 1], widths[level]) for level in (0, 1)],
         merge_up=[block(width, width) for width in widths[:2]],

@@ -47,34 +47,24 @@ def _indexed(images: int, classes: int, annotations: list[dict[str, Any]]) -> An
 
 def coco_scores(records: Sequence[Record], found: Sequence[Detections], classes: int) -> CocoScores:
     # pycocotools breaks ties between equal scores by the order of the image ids.
-    order = sorted(
-        range(len(records)),
-        key=lambda index: (isinstance(records[index].id, str), records[index].id),
-    )
+    keys = [(isinstance(record.id, str), record.id) for record in records]
+    order = sorted(range(len(records)), key=keys.__getitem__)
     objects = []
     for image, truth in enumerate(records[index].annotations for index in order):
-        # An area outside every range has a difficult object ignored, with the ordinary IoU.
-        columns = (
-            truth.labels,
-            to_xywh(truth.xyxy),
-            np.where(truth.difficult, -1, truth.area),
-            truth.crowd.astype(int),
-        )
+        # An area of -1 is outside every range, so a difficult object is ignored, yet is no crowd.
+        areas = np.where(truth.difficult, -1, truth.area)
+        columns = truth.labels, to_xywh(truth.xyxy), areas, truth.crowd.astype(int)
+        rows = zip(*(column.tolist() for column in columns), strict=True)
         objects += [
             {"image_id": image, "category_id": label, "bbox": box, "area": area, "iscrowd": crowd}
-            for label, box, area, crowd in zip(
-                *(column.tolist() for column in columns), strict=True
-            )
+            for label, box, area, crowd in rows
         ]
     results = to_results(range(len(order)), [found[index] for index in order], range(classes))
     for result in results:
         result["area"] = result["bbox"][2] * result["bbox"][3]
-    evaluator = COCOeval_faster(
-        _indexed(len(records), classes, objects),
-        _indexed(len(records), classes, results),
-        "bbox",
-        print_function=lambda *_: None,
-    )
+    ground_truth = _indexed(len(records), classes, objects)
+    detections = _indexed(len(records), classes, results)
+    evaluator = COCOeval_faster(ground_truth, detections, "bbox", print_function=lambda *_: None)
     evaluator.evaluate()
     evaluator.accumulate()
     evaluator.summarize()

@@ -21,11 +21,8 @@ def confusions(
         detections = everything[judge(truth, everything) != IGNORED]
         labels = truth.labels[truth.counted]
         free = np.ones(len(labels), bool)
-        for label, overlap in zip(
-            detections.labels.tolist(),
-            pairwise_iou(detections.xyxy, truth.xyxy[truth.counted]),
-            strict=True,
-        ):
+        overlaps = pairwise_iou(detections.xyxy, truth.xyxy[truth.counted])
+        for label, overlap in zip(detections.labels.tolist(), overlaps, strict=True):
             if (overlap * free > IOU).any():
                 nearest = (overlap * free).argmax()
                 free[nearest] = False

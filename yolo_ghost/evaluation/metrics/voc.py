@@ -13,7 +13,7 @@ WRONG, RIGHT, IGNORED = 0, 1, -1
 
 
 def judge(truth: Annotations, found: Detections) -> Integers:
-    """RIGHT, WRONG or IGNORED for each detection. One whose best object is taken is wrong."""
+    """RIGHT, WRONG or IGNORED for each detection. A second detection of one object is wrong."""
     outcomes = np.full(len(found), WRONG)
     if not len(truth) or not len(found):
         return outcomes
@@ -32,7 +32,7 @@ def judge(truth: Annotations, found: Detections) -> Integers:
 
 @dataclass(frozen=True)
 class Curve:
-    """After each detection of one class, in order of falling score."""
+    """One class's precision-recall curve: a point for each detection, by falling score."""
 
     objects: int
     scores: Floats
@@ -56,9 +56,11 @@ class Curve:
 
     @property
     def eleven_point(self) -> float:
-        return float(
-            np.append(self.envelope, 0)[np.searchsorted(self.recall, np.arange(11) / 10)].mean()
-        )
+        return float(self.interpolated(np.arange(11) / 10).mean())
+
+    def interpolated(self, recalls: Floats) -> Floats:
+        """The best precision at each of these recalls or beyond."""
+        return np.append(self.envelope, 0)[np.searchsorted(self.recall, recalls)]
 
     def at(self, conf: Floats | float) -> tuple[Floats, Floats]:
         """Precision and recall of the detections that score at least `conf`."""
@@ -69,10 +71,8 @@ class Curve:
 def curves(truths: Sequence[Annotations], found: Sequence[Detections]) -> dict[int, Curve]:
     """By label, for the classes that have objects."""
     outcomes = np.concatenate([judge(*pair) for pair in zip(truths, found, strict=True)])
-    scores, labels = (
-        np.concatenate([d.scores for d in found]),
-        np.concatenate([d.labels for d in found]),
-    )
+    scores = np.concatenate([detections.scores for detections in found])
+    labels = np.concatenate([detections.labels for detections in found])
     objects = np.bincount(np.concatenate([truth.labels[truth.counted] for truth in truths]))
     return {
         label: Curve.of(scores[labels == label], outcomes[labels == label], int(count))
@@ -85,12 +85,6 @@ def best_f1(by_class: Sequence[Curve]) -> tuple[float, float]:
     """The confidence threshold at which the mean F1 over classes is highest, and that F1."""
     thresholds = np.arange(1, 100) / 100
     pairs = (curve.at(thresholds) for curve in by_class)
-    f1 = np.mean(
-        [
-            2 * precision * recall / np.maximum(precision + recall, 1e-12)
-            for precision, recall in pairs
-        ],
-        0,
-    )
+    f1 = np.mean([2 * p * r / np.maximum(p + r, 1e-12) for p, r in pairs], 0)
     best = np.flatnonzero(f1 == f1.max())
     return float(thresholds[best[len(best) // 2]]), float(f1.max())

@@ -19,6 +19,7 @@ from yolo_ghost.inference.native.target import host_machine, host_name
 log = logging.getLogger(__name__)
 
 STEP = ir.FunctionType(ir.VoidType(), [INT.as_pointer(), INT, INT])
+ENTRY_TYPE = ir.FunctionType(ir.VoidType(), [*STEP.args, INT.as_pointer()])
 # A waiting thread looks this often before it offers its core to another.
 SPINS = 4000
 
@@ -30,35 +31,25 @@ def _emit_entry(module: Any, steps: list[Any]) -> None:
     """
     functions = ir.GlobalVariable(module, ir.ArrayType(STEP.as_pointer(), len(steps)), "steps")
     functions.initializer, functions.global_constant = functions.value_type(steps), True
-    code = Emitter(
-        ir.Function(module, ir.FunctionType(ir.VoidType(), [*STEP.args, INT.as_pointer()]), ENTRY)
-    )
+    code = Emitter(ir.Function(module, ENTRY_TYPE, ENTRY))
     builder = code.ir
     table, thread, threads, counters = code.arguments
-    pause = builder.inttoptr(
-        builder.load((table + YIELD).raw), ir.FunctionType(ir.VoidType(), []).as_pointer()
-    )
+    pause_type = ir.FunctionType(ir.VoidType(), []).as_pointer()
+    pause = builder.inttoptr(builder.load((table + YIELD).raw), pause_type)
     with code.loop(0, len(steps)) as step:
         done = counters + step * COUNTERS
         with code.loop(thread, thread + threads) as turn:
             share = turn % threads
-            taken = Value(
-                code, builder.atomic_rmw("xchg", (done + share + 1).raw, INT(1), "monotonic")
-            )
-            with builder.if_then(taken.below(1)):
-                builder.call(
-                    builder.load(builder.gep(functions, [INT(0), step.raw])),
-                    [table.raw, share.raw, threads.raw],
-                )
+            taken = builder.atomic_rmw("xchg", (done + share + 1).raw, INT(1), "monotonic")
+            with builder.if_then(Value(code, taken).below(1)):
+                function = builder.load(builder.gep(functions, [INT(0), step.raw]))
+                builder.call(function, [table.raw, share.raw, threads.raw])
                 builder.atomic_rmw("add", done.raw, INT(1), "release")
         ready = builder.append_basic_block()
         with code.loop(1, 2**62) as spin:
             waiting = builder.append_basic_block()
-            builder.cbranch(
-                Value(code, builder.load_atomic(done.raw, "acquire", 8)).below(threads),
-                waiting,
-                ready,
-            )
+            finished = Value(code, builder.load_atomic(done.raw, "acquire", 8))
+            builder.cbranch(finished.below(threads), waiting, ready)
             builder.position_at_end(waiting)
             with builder.if_then((spin % SPINS).below(1)):
                 builder.call(pause, [])
@@ -73,9 +64,8 @@ def _machine_code(source: str) -> bytes:
     passes = binding.create_new_module_pass_manager()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(
-        module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
-    )
+    tuning = binding.create_pipeline_tuning_options(2)
+    passes.run(module, binding.create_pass_builder(machine, tuning))
     return machine.emit_object(module)
 
 

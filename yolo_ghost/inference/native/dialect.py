@@ -1,4 +1,4 @@
-"""Telling the graphs that `conversion.to_onnx` writes from all others.
+"""Checking that a graph is exactly as `models.graph.to_onnx` writes it.
 
 The compiler takes each operator to be used as it is there, and would compute something else for a
 graph that was quantised, simplified or edited.
@@ -59,7 +59,7 @@ def read_graph(content: bytes) -> Any:
 
 
 def _constant(tensor: Any) -> Any:
-    """Weights by their kind, and the few numbers that steer an operator by their value."""
+    """A weight tensor's role is "weights". A small constant, such as a shape, is its own role."""
     require(tensor.data_location == TensorProto.DEFAULT, "weights in another file")
     try:
         values = numpy_helper.to_array(tensor)

@@ -29,11 +29,9 @@ class Value:
     def _like(self, other: "Value | float") -> Any:
         if isinstance(other, Value):
             return other.raw
-        return (
-            self.raw.type([float(other)] * self.lanes)
-            if isinstance(self.raw.type, ir.VectorType)
-            else INT(other)
-        )
+        if isinstance(self.raw.type, ir.VectorType):
+            return self.raw.type([float(other)] * self.lanes)
+        return INT(other)
 
     def _arithmetic(self, name: str, other: "Value | float") -> "Value":
         operation = getattr(self.code.ir, f"f{name}" if self._floating else name)
@@ -76,20 +74,15 @@ class Value:
 
     def multiply_add(self, factor: "Value | float", term: "Value | float") -> "Value":
         operands = self.raw, self._like(factor), self._like(term)
-        return Value(
-            self.code, self.code.call(f"llvm.fmuladd.v{self.lanes}f32", self.raw.type, *operands)
-        )
+        result = self.code.call(f"llvm.fmuladd.v{self.lanes}f32", self.raw.type, *operands)
+        return Value(self.code, result)
 
     def zero_unless(self, condition: Any) -> "Value":
         """Without a branch, and also where the value is not a number."""
         builder = self.code.ir
         mask = self.code.splat(builder.sext(condition, INT32), self.lanes).raw
-        return Value(
-            self.code,
-            builder.bitcast(
-                builder.and_(builder.bitcast(self.raw, mask.type), mask), self.raw.type
-            ),
-        )
+        bits = builder.and_(builder.bitcast(self.raw, mask.type), mask)
+        return Value(self.code, builder.bitcast(bits, self.raw.type))
 
     def exp(self) -> "Value":
         """A power of 2, by its bits, times a series for the rest: right to 3 parts in 10^6."""
@@ -100,21 +93,17 @@ class Value:
         series = rest * (1 / 120) + 1 / 24
         for coefficient in (1 / 6, 1 / 2, 1, 1):
             series = series.multiply_add(rest, coefficient)
-        return series * Value(
-            self.code,
-            builder.bitcast(builder.shl(biased, whole_numbers([23] * self.lanes)), self.raw.type),
-        )
+        exponent_bits = builder.shl(biased, whole_numbers([23] * self.lanes))
+        return series * Value(self.code, builder.bitcast(exponent_bits, self.raw.type))
 
     def load(self, lanes: int) -> "Value":
         """A vector from this pointer, as floats."""
         builder, element = self.code.ir, self.raw.type.pointee
-        vector = builder.load(
-            builder.bitcast(self.raw, ir.VectorType(element, lanes).as_pointer()), align=1
-        )
-        return Value(
-            self.code,
-            vector if element == FLOAT else builder.uitofp(vector, ir.VectorType(FLOAT, lanes)),
-        )
+        pointer = builder.bitcast(self.raw, ir.VectorType(element, lanes).as_pointer())
+        vector = builder.load(pointer, align=1)
+        if element != FLOAT:
+            vector = builder.uitofp(vector, ir.VectorType(FLOAT, lanes))
+        return Value(self.code, vector)
 
     def broadcast(self, lanes: int) -> "Value":
         return self.code.splat(self.code.ir.load(self.raw), lanes)
@@ -138,13 +127,10 @@ class Emitter:
         return value if isinstance(value, Value) else Value(self, INT(value))
 
     def call(self, intrinsic: str, result: Any, *operands: Any) -> Any:
-        kind, module = (
-            ir.FunctionType(result, [operand.type for operand in operands]),
-            self.ir.module,
-        )
-        return self.ir.call(
-            module.globals.get(intrinsic) or ir.Function(module, kind, intrinsic), operands
-        )
+        module = self.ir.module
+        signature = ir.FunctionType(result, [operand.type for operand in operands])
+        function = module.globals.get(intrinsic) or ir.Function(module, signature, intrinsic)
+        return self.ir.call(function, operands)
 
     def splat(self, scalar: Any, lanes: int) -> Value:
         first = self.ir.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, INT32(0))
@@ -152,10 +138,9 @@ class Emitter:
 
     def filled(self, value: "Value | float", lanes: int) -> Value:
         """A vector of one number."""
-        return self.splat(
-            self.ir.sitofp(value.raw, FLOAT) if isinstance(value, Value) else FLOAT(float(value)),
-            lanes,
-        )
+        if isinstance(value, Value):
+            return self.splat(self.ir.sitofp(value.raw, FLOAT), lanes)
+        return self.splat(FLOAT(float(value)), lanes)
 
     def select(self, condition: Any, chosen: Value, other: Value) -> Value:
         return Value(self, self.ir.select(condition, chosen.raw, other.raw))

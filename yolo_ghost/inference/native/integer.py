@@ -54,23 +54,13 @@ def _quantise_cell(context: StepContext, source: Value, row: Value, largest_inpu
     with code.loop(0, depth, CHUNK, peaks) as position:
         bits = builder.bitcast((source + position.at_most(depth - CHUNK)).load(CHUNK).raw, wide)
         peaks[0] = peaks[0].at_least(Value(code, builder.and_(bits, wide([0x7FFFFFFF] * CHUNK))))
-    peak = code.splat(
-        builder.bitcast(
-            code.call(f"llvm.vector.reduce.smax.v{CHUNK}i32", INT32, peaks[0].raw), FLOAT
-        ),
-        LANES,
-    )
+    peak_bits = code.call(f"llvm.vector.reduce.smax.v{CHUNK}i32", INT32, peaks[0].raw)
+    peak = code.splat(builder.bitcast(peak_bits, FLOAT), LANES)
     factor = code.filled(largest_input, LANES) / peak
     with code.loop(0, depth, CHUNK) as position:
         first = position.at_most(depth - CHUNK)
-        halves = [
-            code.call(
-                "llvm.x86.avx.cvt.ps2dq.256",
-                _INTEGERS,
-                ((source + first + half).load(LANES) * factor).raw,
-            )
-            for half in (0, LANES)
-        ]
+        scaled = ((source + first + half).load(LANES) * factor for half in (0, LANES))
+        halves = [code.call("llvm.x86.avx.cvt.ps2dq.256", _INTEGERS, half.raw) for half in scaled]
         # Packing interleaves the halves of its two registers.
         pairs = builder.bitcast(code.call("llvm.x86.avx2.packssdw", _SHORTS, *halves), _FLOATS)
         ordered = builder.shuffle_vector(pairs, pairs, _INTEGERS([0, 1, 4, 5, 2, 3, 6, 7]))
@@ -85,17 +75,13 @@ def pointwise(context: StepContext) -> None:
     builder, pairs, runs = code.ir, step.source.channels // 2, context.panels(2)
     integers, scales, largest_input = quantise_weights(context.padded(step.weight[:, :, 0, 0]))
     weights = context.packed(np.ascontiguousarray(integers).view(np.float32), runs)
-    scale, bias = (
-        context.constant(scales / largest_input),
-        context.constant(context.padded(step.bias)),
-    )
+    scale = context.constant(scales / largest_input)
+    bias = context.constant(context.padded(step.bias))
     rows, peaks = (Value(code, builder.alloca(FLOAT, BLOCK_CELLS * width)) for width in (pairs, 1))
 
     def tile(block: Value, cell: Value, cells: int, channel: Value | int, vectors: int) -> None:
-        sums, inputs = (
-            [Value(code, _INTEGERS(None))] * (cells * vectors),
-            rows + (cell - block) * pairs,
-        )
+        sums = [Value(code, _INTEGERS(None))] * (cells * vectors)
+        inputs = rows + (cell - block) * pairs
         with code.loop(0, context.used_inputs // 2, 1, sums) as pair:
             start = weights + channel * pairs + pair * (vectors * LANES)
             factors = [
@@ -103,32 +89,25 @@ def pointwise(context: StepContext) -> None:
                 for vector in range(vectors)
             ]
             for row in range(cells):
-                repeated = builder.bitcast(
-                    (inputs + pair + row * pairs).broadcast(LANES).raw, _SHORTS
-                )
+                repeated = (inputs + pair + row * pairs).broadcast(LANES)
+                shorts = builder.bitcast(repeated.raw, _SHORTS)
                 for index, factor in enumerate(factors, row * vectors):
-                    sums[index] += Value(
-                        code, code.call("llvm.x86.avx2.pmadd.wd", _INTEGERS, repeated, factor)
-                    )
+                    products = code.call("llvm.x86.avx2.pmadd.wd", _INTEGERS, shorts, factor)
+                    sums[index] += Value(code, products)
         for index, total in enumerate(sums):
             row, at = index // vectors, channel + index % vectors * LANES
-            result = Value(code, builder.sitofp(total.raw, _FLOATS)) * (
-                peaks + (cell - block) + row
-            ).broadcast(LANES)
-            context.finish(
-                result.multiply_add((scale + at).load(LANES), (bias + at).load(LANES)),
-                cell + row,
-                at,
-            )
+            result = Value(code, builder.sitofp(total.raw, _FLOATS))
+            result *= (peaks + (cell - block) + row).broadcast(LANES)
+            result = result.multiply_add((scale + at).load(LANES), (bias + at).load(LANES))
+            context.finish(result, cell + row, at)
 
     begin, end = context.share(context.cells(step.out))
     with code.loop(begin, end, BLOCK_CELLS) as block:
         stop = (block + BLOCK_CELLS).at_most(end)
         longest = SUMS // min(len(panel) for _, _, panel in runs)
         with code.loop(0, (stop - block + (longest - 1)) // longest * longest) as index:
-            peak = _quantise_cell(
-                context, context.at(step.source, block + index), rows + index * pairs, largest_input
-            )
+            source = context.at(step.source, block + index)
+            peak = _quantise_cell(context, source, rows + index * pairs, largest_input)
             (peaks + index).store(peak, 1)
         for first, count, panel in runs:
             cells = SUMS // len(panel)

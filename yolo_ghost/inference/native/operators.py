@@ -10,7 +10,7 @@ from llvmlite import ir
 from yolo_ghost.inference.native import integer
 from yolo_ghost.inference.native.abi import PIXELS, ZEROS
 from yolo_ghost.inference.native.emitter import Value
-from yolo_ghost.inference.native.plan import POOLED, OutputKind
+from yolo_ghost.inference.native.plan import POOLED, StepKind
 from yolo_ghost.inference.native.step_context import BLOCK_CELLS, Run, StepContext
 
 # 13, 26 and 52 columns, as at 416, waste little in tiles of seven.
@@ -89,13 +89,10 @@ def pointwise(context: StepContext) -> None:
         sums, source = _starting_sums(bias + channel, panel, cells), context.at(step.source, cell)
         with code.loop(0, context.used_inputs, UNROLLED, sums) as first:
             for k in range(UNROLLED):
-                inputs = [
-                    (source + first + (row * step.source.pitch + k)).broadcast
-                    for row in range(cells)
-                ]
-                _accumulate(
-                    sums, weights + channel * depth + (first + k) * sum(panel), panel, inputs
-                )
+                offsets = (row * step.source.pitch + k for row in range(cells))
+                inputs = [(source + first + offset).broadcast for offset in offsets]
+                factors = weights + channel * depth + (first + k) * sum(panel)
+                _accumulate(sums, factors, panel, inputs)
         _finish_tile(context, sums, panel, cell, channel)
 
     if pooled:
@@ -140,27 +137,19 @@ def _windows(context: StepContext, tile: int) -> Iterator[Window]:
         stop = code.select(narrow, begin, end) if cells > 1 else code.select(narrow, end, begin)
         with code.loop(begin, stop) as y:
             lines = [y * stride + (row - reach) for row in range(step.size)]
-            starts = [
-                code.select(
-                    line.below(height), context.at(source, line * width), context.address(ZEROS)
-                )
-                for line in lines
-            ]
+            starts = []
+            for line in lines:
+                inside, start = line.below(height), context.at(source, line * width)
+                starts.append(code.select(inside, start, context.address(ZEROS)))
             with code.loop(0, out_width, cells) as position:
                 x = position.at_most(out_width - cells)
                 left = x * stride - reach
-                outer = [
-                    *range(reach),
-                    *range(reach + cells * stride, (cells - 1) * stride + step.size),
-                ]
+                columns = (cells - 1) * stride + step.size
+                outer = [*range(reach), *range(reach + cells * stride, columns)]
                 edges = {column: (left + column).below(width) for column in outer}
-                yield Window(
-                    y * out_width + x,
-                    cells,
-                    stride,
-                    [start + left * source.pitch for start in starts],
-                    edges,
-                )
+                cell = y * out_width + x
+                rows = [start + left * source.pitch for start in starts]
+                yield Window(cell, cells, stride, rows, edges)
 
 
 def stem(context: StepContext) -> None:
@@ -179,45 +168,31 @@ def stem(context: StepContext) -> None:
             with context.repeat(first, count, sum(panel)) as channel:
                 sums = _starting_sums(bias + channel, panel, window.cells)
                 for index, (row, column, colour) in enumerate(taps):
-                    inputs = [
-                        reader(row, cell * window.stride + column, colour)
-                        for cell in range(window.cells)
-                    ]
-                    _accumulate(
-                        sums, weights + channel * len(taps) + index * sum(panel), panel, inputs
-                    )
+                    columns = (cell * window.stride + column for cell in range(window.cells))
+                    inputs = [reader(row, x, colour) for x in columns]
+                    factors = weights + channel * len(taps) + index * sum(panel)
+                    _accumulate(sums, factors, panel, inputs)
                 _finish_tile(context, sums, panel, window.cell, channel)
 
 
 def depthwise(context: StepContext) -> None:
     """Also max pooling, whose inputs follow a ReLU, so that zeros can pad them."""
     code, step, size = context.code, context.step, context.step.size
-    weights, bias = (
-        _packed(context, context.panels(1)) if step.kind == "depthwise" else (None, None)
-    )
+    weights, bias = (None, None) if step.kind == "pool" else _packed(context, context.panels(1))
     for window in _windows(context, WINDOW_TILE):
         for channel, lanes in context.vectors():
             sums = [(bias + channel).load(lanes) if bias else code.filled(0, lanes)] * window.cells
             for row, start in enumerate(window.rows):
-                taps = (
-                    [
-                        (weights + channel * size**2 + (row * size + tap) * lanes).load(lanes)
-                        for tap in range(size)
-                    ]
-                    if weights
-                    else []
-                )
+                taps = []
+                if weights:
+                    offsets = ((row * size + tap) * lanes for tap in range(size))
+                    taps = [(weights + channel * size**2 + at).load(lanes) for at in offsets]
                 for column in range((window.cells - 1) * window.stride + size):
-                    value = window.masked(
-                        (start + channel + column * step.source.pitch).load(lanes), column
-                    )
-                    for cell, total in enumerate(sums):
+                    loaded = (start + channel + column * step.source.pitch).load(lanes)
+                    x = window.masked(loaded, column)
+                    for cell, acc in enumerate(sums):
                         if 0 <= (tap := column - cell * window.stride) < size:
-                            sums[cell] = (
-                                value.multiply_add(taps[tap], total)
-                                if taps
-                                else value.at_least(total)
-                            )
+                            sums[cell] = x.multiply_add(taps[tap], acc) if taps else x.at_least(acc)
             _finish_tile(context, sums, (lanes,), window.cell, channel)
 
 
@@ -229,17 +204,10 @@ def mean(context: StepContext) -> None:
             channel = index * sum(panel) + first
             sums = [code.filled(0, lanes) for lanes in panel]
             with code.loop(0, cells, 1, sums) as cell:
-                sums[:] = [
-                    total + (context.at(source, cell) + channel + offset).load(lanes)
-                    for total, (offset, lanes) in zip(sums, _offsets(panel), strict=True)
-                ]
-            _finish_tile(
-                context,
-                [total / code.filled(cells, total.lanes) for total in sums],
-                panel,
-                code.number(0),
-                channel,
-            )
+                for vector, (offset, lanes) in enumerate(_offsets(panel)):
+                    sums[vector] += (context.at(source, cell) + channel + offset).load(lanes)
+            means = [total / code.filled(cells, total.lanes) for total in sums]
+            _finish_tile(context, means, panel, code.number(0), channel)
 
 
 def cell_wise(context: StepContext) -> None:
@@ -257,7 +225,7 @@ def cell_wise(context: StepContext) -> None:
             context.finish(value, cell, channel)
 
 
-OPERATORS: dict[OutputKind, Callable[[StepContext], None]] = {
+OPERATORS: dict[StepKind, Callable[[StepContext], None]] = {
     "pixels": pixels,
     "stem": stem,
     "pointwise": pointwise,

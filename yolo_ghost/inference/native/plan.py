@@ -13,14 +13,14 @@ from yolo_ghost.inference.native.abi import SLACK_CELLS
 from yolo_ghost.inference.native.dialect import UnsupportedError, attributes, read_graph, require
 
 POOLED = 0
-OutputKind = Literal[
+StepKind = Literal[
     "pixels", "stem", "pointwise", "depthwise", "pool", "mean", "upsample", "copy", "x", "y"
 ]
 
 
 @dataclass(eq=False)
 class Map:
-    """`stride` input pixels to a cell, or POOLED. It may be a range of another map's channels."""
+    """A feature map, or a slice of its parent's channels. `stride` is POOLED for a single cell."""
 
     channels: int
     stride: int
@@ -43,16 +43,14 @@ class Map:
 
     @property
     def pitch(self) -> int:
-        return (
-            self.root.channels
-            if self.exposed or (self.channels == 3 and self.stride == 1)
-            else self.root.padded
-        )
+        """The floats from one cell to the next."""
+        is_input = self.channels == 3 and self.stride == 1
+        return self.root.channels if self.exposed or is_input else self.root.padded
 
 
 @dataclass(eq=False)
 class Step:
-    kind: OutputKind
+    kind: StepKind
     source: Map
     out: Map
     weight: Floats | None = None
@@ -86,7 +84,7 @@ class Plan:
         for node in model.graph.node:
             self._values[node.output[0]] = self._translate(node)
 
-    def _step(self, kind: OutputKind, source: Map, channels: int, stride: int, *rest: Any) -> Map:
+    def _step(self, kind: StepKind, source: Map, channels: int, stride: int, *rest: Any) -> Map:
         require(kind in ("pixels", "stem") or source.stride != 1, f"{kind} of the pixels")
         if kind in ("depthwise", "pool", "upsample"):
             require(source.stride != POOLED, f"{kind} of a single cell")
@@ -99,20 +97,18 @@ class Plan:
     def _translate(self, node: Any) -> Any:
         x, *others = (self._values[name] for name in node.input if name)
         settings = attributes(node)
+        extents = [value for value in (x, *others) if isinstance(value, tuple)]
         match node.op_type:
             case "Cast" if isinstance(x, np.ndarray):
                 return x.astype(np.float32)
             # A map's extent is followed as a 1-tuple, until a Reshape makes it a row or a column.
             case "Shape":
                 return (x,)
-            case "Gather" | "Add" | "Range" | "Cast" if extents := [
-                v for v in (x, *others) if isinstance(v, tuple)
-            ]:
+            case "Gather" | "Add" | "Range" | "Cast" if extents:
                 return extents[0]
             case "Reshape" if isinstance(x, tuple):
-                return self._step(
-                    "x" if np.asarray(others[0])[3] == -1 else "y", x[0], x[0].channels, x[0].stride
-                )
+                axis: StepKind = "x" if np.asarray(others[0])[3] == -1 else "y"
+                return self._step(axis, x[0], x[0].channels, x[0].stride)
             case "Reshape":
                 require(x.channels == ANCHORS_PER_LEVEL * others[0][2], "rows across cells")
                 return x
@@ -125,9 +121,8 @@ class Plan:
             case "MaxPool":
                 makers = [step for step in self.steps if step.out.root is x.root]
                 require(all(step.is_rectified for step in makers), "pooling of negative values")
-                return self._step(
-                    "pool", x, x.channels, x.stride, None, None, settings["kernel_shape"][0]
-                )
+                size = settings["kernel_shape"][0]
+                return self._step("pool", x, x.channels, x.stride, None, None, size)
             case "GlobalAveragePool":
                 return self._step("mean", x, x.channels, POOLED)
             case "Resize":
@@ -159,15 +154,8 @@ class Plan:
         if groups == len(weight) == x.channels:
             return self._step("depthwise", x, x.channels, x.stride * stride, weight, bias, size)
         if groups == 1 and (x.stride == 1 or size == stride == 1):
-            return self._step(
-                "stem" if x.stride == 1 else "pointwise",
-                x,
-                len(weight),
-                x.stride * stride,
-                weight,
-                bias,
-                size,
-            )
+            kind: StepKind = "stem" if x.stride == 1 else "pointwise"
+            return self._step(kind, x, len(weight), x.stride * stride, weight, bias, size)
         raise UnsupportedError("dense and grouped convolutions")
 
     def _concatenate(self, maps: list[Map]) -> Map:
@@ -181,12 +169,11 @@ class Plan:
         return whole
 
     def _element_wise(self, operator: str, names: list[str]) -> Map:
-        """It joins the step that makes an operand, if nothing else needs that operand."""
+        """Fuse it into the step that makes an operand, if nothing else needs that operand."""
         operands = [self._values[name] for name in names]
+        roots = [operand.root for operand in operands if isinstance(operand, Map)]
         for step in reversed(self.steps):
-            if any(
-                isinstance(operand, Map) and operand.root is step.out.root for operand in operands
-            ):
+            if step.out.root in roots:
                 break
         place = next((index for index, operand in enumerate(operands) if operand is step.out), None)
         if place is None or self._uses[names[place]] > 1:

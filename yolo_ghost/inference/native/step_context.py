@@ -25,7 +25,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
 LINE = 16
 # Every panel of weights is used on this many cells, while their inputs are in the nearest cache.
 BLOCK_CELLS = 48
-# Alike panels of output channels: the first channel, their count, and the lanes of each vector.
+# A run of equal panels of output channels: its first channel, the count, and each vector's lanes.
 Run = tuple[int, int, tuple[int, ...]]
 
 
@@ -65,15 +65,13 @@ class StepContext:
         return Value(self.code, self.code.ir.load((self._table + index).raw))
 
     def address(self, index: int, element: object = FLOAT) -> Value:
-        return Value(
-            self.code, self.code.ir.inttoptr(self._entry(index).raw, ir.PointerType(element))
-        )
+        pointer = self.code.ir.inttoptr(self._entry(index).raw, ir.PointerType(element))
+        return Value(self.code, pointer)
 
     def padded(self, values: Floats) -> Floats:
         """With zeros for the output's padding channels, along the first axis."""
-        return np.pad(
-            values, [(0, self.step.out.padded - len(values))] + [(0, 0)] * (values.ndim - 1)
-        )
+        missing = self.step.out.padded - len(values)
+        return np.pad(values, [(0, missing)] + [(0, 0)] * (values.ndim - 1))
 
     def constant(self, values: Floats) -> Value:
         self._constants += bytes(-len(self._constants) % (4 * LINE))
@@ -84,9 +82,8 @@ class StepContext:
     def packed(self, matrix: Floats, runs: list[Run]) -> Value:
         """A row for each padded output, laid panel by panel in the order in which it is read."""
         ends = np.cumsum([sum(panel) for _, count, panel in runs for _ in range(count)])
-        return self.constant(
-            np.concatenate([rows.T.ravel() for rows in np.split(matrix, ends[:-1])])
-        )
+        panels = np.split(matrix, ends[:-1])
+        return self.constant(np.concatenate([rows.T.ravel() for rows in panels]))
 
     @property
     def used_inputs(self) -> int:
@@ -119,16 +116,14 @@ class StepContext:
     def panels(self, most_vectors: int) -> list[Run]:
         """The output's channels. A last vector that is only partly stored gets its own run."""
         out = self.step.out
-        widths = [self.lanes] * (out.padded // self.lanes) + [CHANNEL_GRAIN] * (
-            out.padded % self.lanes // CHANNEL_GRAIN
-        )
+        whole, rest = divmod(out.padded, self.lanes)
+        widths = [self.lanes] * whole + [CHANNEL_GRAIN] * (rest // CHANNEL_GRAIN)
         count = -(-len(widths) // most_vectors)
         panels = [tuple(panel.tolist()) for panel in np.array_split(widths, count)]
         ragged = out.exposed and out.channels < out.padded
         runs, first = [], 0
-        for (panel, _), alike in groupby(
-            enumerate(panels), lambda item: (item[1], ragged and item[0] == count - 1)
-        ):
+        keys = [(panel, ragged and index == count - 1) for index, panel in enumerate(panels)]
+        for (panel, _), alike in groupby(keys):
             runs.append((first, len(list(alike)), panel))
             first += runs[-1][1] * sum(panel)
         return runs
@@ -141,11 +136,9 @@ class StepContext:
 
     def repeat(self, first: int, count: int, width: int) -> AbstractContextManager[Any]:
         """A loop over channels. With one round, the channel stays a Python number."""
-        return (
-            nullcontext(first)
-            if count == 1
-            else self.code.loop(first, first + count * width, width)
-        )
+        if count == 1:
+            return nullcontext(first)
+        return self.code.loop(first, first + count * width, width)
 
     def finish(self, result: Value, cell: Value | int, channel: Value | int) -> None:
         """Run the step's tail on one vector of results, and store it."""
@@ -156,10 +149,7 @@ class StepContext:
             start = self.at(operand, cell) if isinstance(operand, Map) else operand
             other = result if start is None else (start + channel).load(result.lanes)
             result = result + other if name == "Add" else result * other
-        out = self.step.out
-        lanes = (
-            min(result.lanes, out.channels - channel)
-            if out.exposed and isinstance(channel, int)
-            else result.lanes
-        )
+        out, lanes = self.step.out, result.lanes
+        if out.exposed and isinstance(channel, int):
+            lanes = min(lanes, out.channels - channel)
         (self.at(out, cell) + channel).store(result, lanes)

@@ -28,6 +28,5 @@ class Runtime(Protocol):
 
 
 def unbatched(boxes: Floats, objectness: Floats, classes: Floats) -> list[Candidates]:
-    return [
-        Candidates(b, o.reshape(-1), c) for b, o, c in zip(boxes, objectness, classes, strict=True)
-    ]
+    images = zip(boxes, objectness, classes, strict=True)
+    return [Candidates(b, o.reshape(-1), c) for b, o, c in images]

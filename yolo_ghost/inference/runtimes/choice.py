@@ -75,9 +75,8 @@ def _models_in(folder: Path) -> list[Path]:
     """A run's best model is there in two forms, and the ONNX stands in where torch is missing."""
     best = folder / "best.safetensors"
     forms = [path for path in (best, best.with_suffix(".onnx")) if path.is_file()]
-    others = [
-        path for path in folder.iterdir() if path.suffix in EXPORT_SUFFIXES and path not in forms
-    ]
+    exports = [path for path in folder.iterdir() if path.suffix in EXPORT_SUFFIXES]
+    others = [path for path in exports if path not in forms]
     return others + (forms[:1] if _is_present("torch") else forms[-1:])
 
 

@@ -5,6 +5,7 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,8 @@ class _Workspace:
         starts = np.cumsum([0] + [(size // 16 + 2) * 16 + slack for size in sizes]) + slack
         self._memory = _aligned(starts[-1])
         self.zeros = self._memory.ctypes.data + 4 * slack
-        self.middles = (
-            self._memory.ctypes.data + 4 * (starts[1:-1] + np.array(sizes[1:]) // 32 * 16)
-        ).tolist()
+        middles = starts[1:-1] + np.array(sizes[1:]) // 32 * 16
+        self.middles = (self._memory.ctypes.data + 4 * middles).tolist()
 
 
 def _check_shape(image: Pixels) -> None:
@@ -124,9 +124,8 @@ class NativeRuntime:
         except IndexError:
             workspace = _Workspace(self._program, height * width, width)
         if height * width > workspace.area or width > workspace.width:
-            workspace = _Workspace(
-                self._program, max(height * width, workspace.area), max(width, workspace.width)
-            )
+            area = max(height * width, workspace.area)
+            workspace = _Workspace(self._program, area, max(width, workspace.width))
         candidates = self._run(np.ascontiguousarray(image), workspace, threads)
         self._idle.append(workspace)
         return candidates
@@ -137,18 +136,11 @@ class NativeRuntime:
         for levels in self._program.outputs:
             pitch, cells = levels[0][1], [height * width // stride**2 for stride, _ in levels]
             rows = np.empty((sum(cells) + abi.SLACK_CELLS, pitch), np.float32)
-            addresses += [
-                rows.ctypes.data + 4 * pitch * sum(cells[:level]) for level in range(len(cells))
-            ]
+            starts = accumulate(cells[:-1], initial=0)
+            addresses += [rows.ctypes.data + 4 * pitch * start for start in starts]
             outputs.append(rows[: sum(cells)].reshape(-1, pitch // ANCHORS_PER_LEVEL))
-        fixed = [
-            height,
-            width,
-            image.ctypes.data,
-            self._constants.ctypes.data,
-            workspace.zeros,
-            self._yield,
-        ]
+        pixels, constants = image.ctypes.data, self._constants.ctypes.data
+        fixed = [height, width, pixels, constants, workspace.zeros, self._yield]
         table = np.array(fixed + addresses + workspace.middles, np.int64)
         counters = np.zeros(self._program.steps * abi.COUNTERS, np.int64)
 

@@ -28,11 +28,8 @@ class NcnnRuntime:
         options.use_fp16_storage = options.use_fp16_arithmetic = options.use_fp16_packed = False
         options.use_bf16_storage = options.use_bf16_packed = False
         weights = path.with_suffix(".bin")
-        if (
-            not weights.is_file()
-            or self._net.load_param_mem(layers)
-            or self._net.load_model(str(weights))
-        ):
+        net = self._net
+        if not weights.is_file() or net.load_param_mem(layers) or net.load_model(str(weights)):
             raise InputError(f"{path}: ncnn cannot read it, or {weights.name} beside it")
 
     def __call__(
@@ -42,9 +39,7 @@ class NcnnRuntime:
 
     def _run(self, image: Any) -> Candidates:
         with self._net.create_extractor() as extractor:
-            extractor.input(
-                INPUT,
-                ncnn.Mat.from_pixels(image, ncnn.Mat.PixelType.PIXEL_RGB, *image.shape[1::-1]),
-            )
+            pixels = ncnn.Mat.from_pixels(image, ncnn.Mat.PixelType.PIXEL_RGB, *image.shape[1::-1])
+            extractor.input(INPUT, pixels)
             boxes, objectness, classes = (np.array(extractor.extract(name)[1]) for name in OUTPUTS)
         return Candidates(boxes, objectness.reshape(-1), classes)

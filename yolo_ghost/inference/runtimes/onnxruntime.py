@@ -26,11 +26,8 @@ class OnnxRuntime:
         self.streams = usable_cores()
         self._graph = graph
         self._all_cores = self._session(self.streams)
-        self.spec = parse_spec(
-            ModelSpec,
-            self._all_cores.get_modelmeta().custom_metadata_map.get(METADATA_KEY),
-            graph.path,
-        )
+        metadata = self._all_cores.get_modelmeta().custom_metadata_map
+        self.spec = parse_spec(ModelSpec, metadata.get(METADATA_KEY), graph.path)
 
     @cached_property
     def _one_core(self) -> Any:

@@ -22,15 +22,6 @@ openvino = import_quietly("openvino")
 _first_run, _has_run = threading.Lock(), threading.Event()
 
 
-def read_model(core: Any, graph: Graph) -> Any:
-    try:
-        return core.read_model(*graph.load())
-    except RuntimeError as error:
-        raise InputError(
-            f"{graph.path}: OpenVINO cannot read it: {str(error).strip().splitlines()[-1]}"
-        ) from None
-
-
 class OpenVinoRuntime:
     name = "openvino"
     batch = 1
@@ -54,21 +45,22 @@ class OpenVinoRuntime:
         self._compiled: dict[tuple[Any, ...], Any] = {}
         self._idle: dict[tuple[Any, ...], list[Any]] = {}
         self._lock = threading.Lock()
-        self.spec = parse_spec(
-            ModelSpec, cached(f"{graph.key}.spec", self._read_spec).decode(), graph.path
-        )
+        spec = cached(f"{graph.key}.spec", self._read_spec).decode()
+        self.spec = parse_spec(ModelSpec, spec, graph.path)
 
     @cached_property
     def _model(self) -> Any:
-        return read_model(self._core, self._graph)
+        try:
+            return self._core.read_model(*self._graph.load())
+        except RuntimeError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise InputError(f"{self._graph.path}: OpenVINO cannot read it: {cause}") from None
 
     def _read_spec(self) -> bytes:
         place = ["framework", METADATA_KEY]
-        return (
-            self._model.get_rt_info(place).astype(str).encode()
-            if self._model.has_rt_info(place)
-            else b""
-        )
+        if not self._model.has_rt_info(place):
+            return b""
+        return self._model.get_rt_info(place).astype(str).encode()
 
     def _compile(self, height: int, width: int, side_by_side: bool) -> Any:
         settings = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}

@@ -38,12 +38,11 @@ class TorchRuntime:
         self.spec = network.spec
         self.network = network
         self.device = next(network.parameters()).device
-        self._autocast = torch.float16 if half and self.device.type == "cuda" else None
-        self.streams, self.batch = (
-            (min(usable_cores(), 8), 16) if self.device.type == "cuda" else (1, 8)
-        )
+        on_cuda = self.device.type == "cuda"
+        self._autocast = torch.float16 if half and on_cuda else None
+        self.streams, self.batch = (min(usable_cores(), 8), 16) if on_cuda else (1, 8)
         # cuDNN keeps its plans for each thread, so one thread drives the GPU.
-        self._thread = ThreadPoolExecutor(1) if self.device.type == "cuda" else None
+        self._thread = ThreadPoolExecutor(1) if on_cuda else None
 
     @classmethod
     def load(cls, path: Path, device_name: str | None, precision: Precision) -> "TorchRuntime":

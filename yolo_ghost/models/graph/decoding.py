@@ -30,17 +30,14 @@ def _boxes(builder: Builder, level: Level, stride: int, anchors: Floats, bounded
     size = _fields(builder, level, (2, 3, 2, 3), "sigmoid" if bounded else "exp")
     if bounded:
         size = builder.multiply(size, size)
-    reach, start = (2, -1.5) if bounded else (1, -1)
+    # The rule's offset is gain * sigmoid + shift, where the shift allows for cells counted from 1.
+    gain, shift = (2, -1.5) if bounded else (1, -1)
     halves = np.hstack([-anchors, anchors]).ravel() * (2 if bounded else 0.5)
-    cells = builder.add(
-        builder.affine(
-            builder.positions(offset, "x"),
-            each_anchor(stride, 0, stride, 0),
-            each_anchor(*[start * stride] * 4),
-        ),
-        builder.affine(builder.positions(offset, "y"), each_anchor(0, stride, 0, stride), None),
-    )
-    centres = builder.add(builder.affine(offset, each_anchor(*[reach * stride] * 4), None), cells)
+    shifts = each_anchor(*[shift * stride] * 4)
+    x = builder.affine(builder.positions(offset, "x"), each_anchor(stride, 0, stride, 0), shifts)
+    y = builder.affine(builder.positions(offset, "y"), each_anchor(0, stride, 0, stride), None)
+    cells = builder.add(x, y)
+    centres = builder.add(builder.affine(offset, each_anchor(*[gain * stride] * 4), None), cells)
     return builder.add(centres, builder.affine(size, halves, None))
 
 
@@ -50,12 +47,8 @@ def lower_heads(levels: list[Level], spec: ModelSpec, builder: Builder) -> None:
     anchors = np.array(spec.anchors, np.float32).reshape(len(STRIDES), -1, 2)
     classes = range(BOX_FIELDS, BOX_FIELDS + len(spec.names))
     bounded = spec.decoding == "bounded"
-    builder.output(
-        OUTPUTS[0],
-        [_boxes(builder, *level, bounded) for level in zip(levels, STRIDES, anchors, strict=True)],
-        4,
-    )
-    builder.output(OUTPUTS[1], [_fields(builder, level, [4], "sigmoid") for level in levels], 1)
-    builder.output(
-        OUTPUTS[2], [_fields(builder, level, classes, "sigmoid") for level in levels], len(classes)
-    )
+    per_level = zip(levels, STRIDES, anchors, strict=True)
+    builder.output(OUTPUTS[0], [_boxes(builder, *level, bounded) for level in per_level], 4)
+    for name, fields in ((OUTPUTS[1], range(4, BOX_FIELDS)), (OUTPUTS[2], classes)):
+        scores = [_fields(builder, level, fields, "sigmoid") for level in levels]
+        builder.output(name, scores, len(fields))

@@ -23,7 +23,7 @@ from yolo_ghost.models.network import Network
 
 
 class Part(NamedTuple):
-    """A tensor of `width` channels, of which those at `live` are the network's."""
+    """A tensor of `width` channels. Those listed in `live` hold values; the rest are padding."""
 
     name: str
     width: int
@@ -53,7 +53,7 @@ def _spread(values: Floats, part: Part, axis: int) -> Floats:
     return np.ascontiguousarray(np.moveaxis(spread, 0, axis))
 
 
-def _shares(values: Floats, x: Feature, axis: int) -> list[Floats]:
+def _split_by_part(values: Floats, x: Feature, axis: int) -> list[Floats]:
     pieces = np.split(values, np.cumsum([len(part.live) for part in x])[:-1], axis)
     return [_spread(piece, part, axis) for piece, part in zip(pieces, x, strict=True)]
 
@@ -75,14 +75,10 @@ class _Lowering(fx.Interpreter):
     def whole(self, x: Feature) -> Part:
         if len(x) > 1 and x not in self.wholes:
             starts = np.cumsum([0] + [part.width for part in x]).tolist()
-            live = tuple(
-                start + channel
-                for start, part in zip(starts, x, strict=False)
-                for channel in part.live
-            )
-            self.wholes[x] = Part(
-                self.builder.concatenate([part.name for part in x]), starts[-1], live
-            )
+            placed = zip(starts, x, strict=False)
+            live = tuple(start + channel for start, part in placed for channel in part.live)
+            name = self.builder.concatenate([part.name for part in x])
+            self.wholes[x] = Part(name, starts[-1], live)
         return self.wholes.get(x, x[0])
 
     def arranged(self, x: Feature, like: Part) -> str:
@@ -97,9 +93,8 @@ class _Lowering(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         """A value that will be added to one already made is given that one's channel layout."""
         sums = [user for user in node.users if user.target is operator.add]
-        made = [
-            self.env[term] for user in sums for term in user.all_input_nodes if term in self.env
-        ]
+        terms = (term for user in sums for term in user.all_input_nodes)
+        made = [self.env[term] for term in terms if term in self.env]
         self.wanted = self.whole(made[0]) if made else None
         return super().run_node(node)
 
@@ -118,11 +113,7 @@ class _Lowering(fx.Interpreter):
         return tuple(part._replace(name=operation(part.name)) for part in x)
 
     def conv(self, unit: ConvUnit, x: Feature, like: Part | None = None) -> Feature:
-        return self.activate(
-            unit, self.linear(x, *_folded(unit), unit.conv.stride[0], unit.conv.groups, like)
-        )
-
-    def activate(self, unit: ConvUnit, x: Feature) -> Feature:
+        x = self.linear(x, *_folded(unit), unit.conv.stride[0], unit.conv.groups, like)
         function = unit.activation
         return self.each(lambda name: self.builder.apply(function, name), x) if function else x
 
@@ -137,24 +128,21 @@ class _Lowering(fx.Interpreter):
     ) -> Feature:
         builder, inputs, outputs = self.builder, weight.shape[1] * groups, len(weight)
         if groups == inputs == outputs:
-            shares = zip(x, _shares(weight, x, 0), _shares(bias, x, 0), strict=True)
+            shares = zip(x, _split_by_part(weight, x, 0), _split_by_part(bias, x, 0), strict=True)
             return tuple(
                 part._replace(name=builder.conv(part.name, w, b, stride, part.width))
                 for part, w, b in shares
             )
         if groups > 1:
             plain = self.arranged(x, _plain(inputs, inputs))
-            return (
-                _plain(outputs, outputs)._replace(
-                    name=builder.conv(plain, weight, bias, stride, groups)
-                ),
-            )
+            name = builder.conv(plain, weight, bias, stride, groups)
+            return (_plain(outputs, outputs)._replace(name=name),)
         out = like or _plain(outputs, _padded(outputs))
         weight, bias = _spread(weight, out, 0), _spread(bias, out, 0)
         # Summing a convolution of each part writes the output again, so it suits narrow outputs.
         if len(x) != 2 or outputs >= inputs:
             x = (self.whole(x),)
-        terms = zip(x, _shares(weight, x, 1), (bias, 0 * bias), strict=False)
+        terms = zip(x, _split_by_part(weight, x, 1), (bias, 0 * bias), strict=False)
         total = reduce(builder.add, (builder.conv(part.name, w, b, stride) for part, w, b in terms))
         return (out._replace(name=total),)
 

@@ -36,15 +36,8 @@ class Layer(NamedTuple):
 
     def __str__(self) -> str:
         settings = (f"{key}={value}" for key, value in self.settings.items())
-        words = (
-            self.kind,
-            self.outputs[0],
-            len(self.inputs),
-            len(self.outputs),
-            *self.inputs,
-            *self.outputs,
-            *settings,
-        )
+        counts = len(self.inputs), len(self.outputs)
+        words = self.kind, self.outputs[0], *counts, *self.inputs, *self.outputs, *settings
         return " ".join(map(str, words))
 
 
@@ -78,11 +71,8 @@ class NcnnBuilder:
     def apply(self, function: Function, x: str) -> str:
         """The lowering never uses a convolution both before and after its activation."""
         producer = self.layers[x]
-        if (
-            function in FUSED
-            and producer.kind.startswith("Convolution")
-            and 9 not in producer.settings
-        ):
+        can_fuse = producer.kind.startswith("Convolution") and 9 not in producer.settings
+        if function in FUSED and can_fuse:
             producer.settings.update(FUSED[function])
             return x
         kind, settings = LAYERS[function]
@@ -107,9 +97,8 @@ class NcnnBuilder:
         return self._layer("Crop", [x], {-23309: f"1,{begin}", -23310: f"1,{end}", -23311: "1,0"})
 
     def mean(self, x: str) -> str:
-        return self._layer(
-            "Reshape", [self._layer("Pooling", [x], {0: 1, 4: 1})], {0: 1, 1: 1, 2: -1}
-        )
+        pooled = self._layer("Pooling", [x], {0: 1, 4: 1})
+        return self._layer("Reshape", [pooled], {0: 1, 1: 1, 2: -1})
 
     def max_pool(self, x: str, size: int) -> str:
         return self._layer("Pooling", [x], {0: 0, 1: size, 2: 1, 3: size // 2, 5: 1})
@@ -138,9 +127,8 @@ class NcnnBuilder:
         }
         layers = []
         for name, layer in self.layers.items():
-            layers.append(
-                layer._replace(inputs=[copies[x].pop() if x in copies else x for x in layer.inputs])
-            )
+            inputs = [copies[x].pop() if x in copies else x for x in layer.inputs]
+            layers.append(layer._replace(inputs=inputs))
             if name in copies:
                 layers.append(Layer("Split", [name], list(copies[name]), {}))
         blobs = sum(len(layer.outputs) for layer in layers)

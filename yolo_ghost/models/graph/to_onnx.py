@@ -14,6 +14,12 @@ from yolo_ghost.models.graph.lowering import lower
 from yolo_ghost.models.network import Network
 
 OPSET, IR_VERSION = 17, 8
+PRODUCER = "yolo-ghost"
+NEAREST = {
+    "mode": "nearest",
+    "nearest_mode": "floor",
+    "coordinate_transformation_mode": "asymmetric",
+}
 
 
 class OnnxBuilder:
@@ -31,33 +37,21 @@ class OnnxBuilder:
         return name or label
 
     def _constant(self, value: Any) -> str:
-        self.constants.append(
-            numpy_helper.from_array(np.asarray(value), f"constant_{len(self.constants)}")
-        )
-        return self.constants[-1].name
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
 
     def pixels(self) -> str:
-        return self._node(
-            "Transpose", self._node("Cast", INPUT, to=TensorProto.FLOAT), perm=(0, 3, 1, 2)
-        )
+        floats = self._node("Cast", INPUT, to=TensorProto.FLOAT)
+        return self._node("Transpose", floats, perm=(0, 3, 1, 2))
 
     def conv(self, x: str, weight: Floats, bias: Floats, stride: int = 1, groups: int = 1) -> str:
         size = weight.shape[-1]
-        stored = (
-            self._node("Cast", weight.astype(np.float16), to=TensorProto.FLOAT)
-            if self.half
-            else weight
-        )
-        return self._node(
-            "Conv",
-            x,
-            stored,
-            bias,
-            kernel_shape=[size] * 2,
-            strides=[stride] * 2,
-            pads=[size // 2] * 4,
-            group=groups,
-        )
+        stored: Floats | str = weight
+        if self.half:
+            stored = self._node("Cast", weight.astype(np.float16), to=TensorProto.FLOAT)
+        window: dict[str, Any] = {"kernel_shape": [size] * 2, "pads": [size // 2] * 4}
+        return self._node("Conv", x, stored, bias, strides=[stride] * 2, group=groups, **window)
 
     def apply(self, function: Function, x: str) -> str:
         if function == "relu6":
@@ -91,22 +85,12 @@ class OnnxBuilder:
         return self._node("MaxPool", x, kernel_shape=[size] * 2, pads=[size // 2] * 4)
 
     def upsample(self, x: str) -> str:
-        scales = np.array([1, 1, 2, 2], np.float32)
-        return self._node(
-            "Resize",
-            x,
-            "",
-            scales,
-            mode="nearest",
-            nearest_mode="floor",
-            coordinate_transformation_mode="asymmetric",
-        )
+        return self._node("Resize", x, "", np.array([1, 1, 2, 2], np.float32), **NEAREST)
 
     def positions(self, like: str, axis: Literal["x", "y"]) -> str:
         length = self._node("Gather", self._node("Shape", like), 3 if axis == "x" else 2)
-        counted = self._node(
-            "Cast", self._node("Range", 1, self._node("Add", length, 1), 1), to=TensorProto.FLOAT
-        )
+        numbers = self._node("Range", 1, self._node("Add", length, 1), 1)
+        counted = self._node("Cast", numbers, to=TensorProto.FLOAT)
         return self._node("Reshape", counted, [1, 1, 1, -1] if axis == "x" else [1, 1, -1, 1])
 
     def output(self, name: str, maps: Sequence[str], fields: int) -> None:
@@ -115,26 +99,20 @@ class OnnxBuilder:
             for x in maps
         ]
         self._node("Concat", *rows, axis=1, name=name)
-        self.outputs.append(
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", "candidates", fields])
-        )
+        shape: list[str | int] = ["batch", "candidates", fields]
+        self.outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
 
 
 def to_onnx(network: Network, half: bool = False) -> bytes:
     """With `half`, weights are stored in float16, and still computed with in float32."""
     builder = OnnxBuilder(half)
     lower(network, builder)
-    pixels = helper.make_tensor_value_info(
-        INPUT, TensorProto.UINT8, ["batch", "height", "width", 3]
-    )
-    graph = helper.make_graph(
-        builder.nodes, "yolo-ghost", [pixels], builder.outputs, builder.constants
-    )
+    shape: list[str | int] = ["batch", "height", "width", 3]
+    inputs = [helper.make_tensor_value_info(INPUT, TensorProto.UINT8, shape)]
+    graph = helper.make_graph(builder.nodes, PRODUCER, inputs, builder.outputs, builder.constants)
+    opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(
-        graph,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="yolo-ghost",
+        graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name=PRODUCER
     )
     helper.set_model_props(model, {METADATA_KEY: network.spec.model_dump_json()})
     return model.SerializeToString()

@@ -29,11 +29,9 @@ def prefixed(prefix: str, state: Mapping[str, Tensor]) -> State:
 
 
 def under(prefix: str, state: Mapping[str, Tensor]) -> State:
-    return {
-        key[len(prefix) + 1 :]: value
-        for key, value in state.items()
-        if key.startswith(f"{prefix}.")
-    }
+    """The entries whose keys start with `prefix.`, with that removed."""
+    start = f"{prefix}."
+    return {key.removeprefix(start): value for key, value in state.items() if key.startswith(start)}
 
 
 def write_weights(
@@ -87,9 +85,8 @@ def read_spec(path: Path) -> BackboneSpec:
     """A `ModelSpec`, unless the file holds a backbone alone."""
     with _opened(path) as file:
         whole = any(key.startswith("heads.") for key in file.keys())  # noqa: SIM118
-    return parse_spec(
-        ModelSpec if whole else BackboneSpec, read_metadata(path).get(METADATA_KEY), path
-    )
+    kind = ModelSpec if whole else BackboneSpec
+    return parse_spec(kind, read_metadata(path).get(METADATA_KEY), path)
 
 
 def check_fit(module: nn.Module, state: Mapping[str, Tensor], source: object) -> None:

@@ -38,12 +38,13 @@ HUB_GHOSTNET = "timm/ghostnet_100.in1k"
 CLASSIC = Architecture(neck="classic", neck_widths=(128, 256, 512))
 _CLASSIFIER = ("blocks.9.", "conv_head.", "classifier.", "fc.")
 _GHOSTNET_MARK = "blocks.0.0.ghost1.primary_conv.0.weight"
+_HEAD_MARK = "yolo_head1.1.weight"
 # The official groups of blocks, by how many bottlenecks each has.
 _GROUP_SIZES = (1, 1, 1, 1, 1, 1, 5, 1, 4)
 
 
 def _units(theirs: str, ours: str, *numbers: int) -> Renames:
-    """For a sequence in which each of these numbers is a convolution, and the next its norm."""
+    """Renames for an nn.Sequential with a convolution at each of `numbers`, and its norm next."""
     names = [ours] if len(numbers) == 1 else [f"{ours}.{index}" for index in range(len(numbers))]
     return [
         (rf"{theirs}\.{number + offset}\.(?=[a-z_]+$)", f"{name}.{part}.")
@@ -53,16 +54,11 @@ def _units(theirs: str, ours: str, *numbers: int) -> Renames:
 
 
 def _ghostnet_renames() -> Renames:
-    theirs = [
-        rf"^blocks\.{group}\.{index}\."
-        for group, size in enumerate(_GROUP_SIZES)
-        for index in range(size)
-    ]
-    ours = [
-        f"stages.{stage}.{index}."
-        for stage, rows in enumerate(STAGES)
-        for index in range(len(rows))
-    ]
+    theirs, ours = [], []
+    for group, size in enumerate(_GROUP_SIZES):
+        theirs += [rf"^blocks\.{group}\.{index}\." for index in range(size)]
+    for stage, rows in enumerate(STAGES):
+        ours += [f"stages.{stage}.{index}." for index in range(len(rows))]
     return [
         *zip(theirs, ours, strict=True),
         ("^conv_stem", "stem.conv"),
@@ -110,10 +106,8 @@ def _neck_renames() -> Renames:
         "down_sample2": "neck.down.1",
     }
     for level in range(3):
-        places |= {
-            f"yolo_head{3 - level}.0": f"neck.towers.{level}",
-            f"yolo_head{3 - level}.1": f"heads.{level}.conv",
-        }
+        places[f"yolo_head{3 - level}.0"] = f"neck.towers.{level}"
+        places[f"yolo_head{3 - level}.1"] = f"heads.{level}.conv"
     return [
         *((f"^{re.escape(theirs)}", ours) for theirs, ours in places.items()),
         (r"\.bn\.", ".norm."),
@@ -158,11 +152,7 @@ def backbone_state(state: Mapping[str, Tensor], source: object) -> State:
         return _renamed(trunk, _ghostnet_renames())
     if "layer3.base.conv1.weight" in state:
         return _renamed(trunk, _g_ghost_renames())
-    hint = (
-        "; convert a detector with `yolo-ghost import` first"
-        if "yolo_head1.1.weight" in state
-        else ""
-    )
+    hint = "; convert a detector with `yolo-ghost import` first" if _HEAD_MARK in state else ""
     raise InputError(f"{source}: not a GhostNet or G-GhostNet backbone{hint}")
 
 
@@ -191,7 +181,7 @@ def import_reference(
 ) -> ModelSpec:
     state, names = read_checkpoint(checkpoint), read_names(classes)
     backbone = under("backbone.model", state)
-    if "yolo_head1.1.weight" not in state:
+    if _HEAD_MARK not in state:
         raise InputError(
             f"{checkpoint}: not a detector of mobilenet-yolov4-pytorch: it has no yolo_head1"
         )
@@ -199,7 +189,7 @@ def import_reference(
         raise InputError(
             f"{checkpoint}: its backbone is not GhostNet, the only one that can be imported"
         )
-    count = state["yolo_head1.1.weight"].shape[0] // ANCHORS_PER_LEVEL - BOX_FIELDS
+    count = state[_HEAD_MARK].shape[0] // ANCHORS_PER_LEVEL - BOX_FIELDS
     if count != len(names):
         raise InputError(
             f"{classes}: has {len(names)} classes, but {checkpoint} was trained on {count}"
@@ -215,17 +205,13 @@ def import_reference(
     ).resized(size)
     neck = {key: value for key, value in state.items() if not key.startswith("backbone.model.")}
     network = build_network(spec, checkpoint)
-    load_state(
-        network,
-        prefixed("backbone", backbone_state(backbone, checkpoint))
-        | _renamed(neck, _neck_renames()),
-        checkpoint,
-    )
+    converted = prefixed("backbone", backbone_state(backbone, checkpoint))
+    load_state(network, converted | _renamed(neck, _neck_renames()), checkpoint)
     write_weights(out, spec, network.state_dict())
     if not anchors:
+        assumed = format_anchors(spec.anchors)
         log.info(
-            "The file holds no anchors, so these are assumed (--anchors changes them): %s",
-            format_anchors(spec.anchors),
+            "The file holds no anchors, so these are assumed (--anchors changes them): %s", assumed
         )
     if not size:
         log.info("The file holds no input size, so 416 is assumed (--size changes it).")
