@@ -1,9 +1,7 @@
 """A data set, opened: its classes, its records by split, and what is wrong with it."""
 
 import gc
-import hashlib
 import logging
-import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,10 +14,10 @@ from yolo_ghost.core.structures import Identifier, Record
 from yolo_ghost.data.checking import make_records, settle_classes
 from yolo_ghost.data.layout import recognise
 from yolo_ghost.data.samples import SPLITS, Problem, ReadContext
+from yolo_ghost.data.splitting import hold_out
 
 log = logging.getLogger(__name__)
 
-HELD_OUT_SHARE = 0.1
 PROBLEMS_LOGGED = 5
 
 
@@ -64,31 +62,6 @@ class Dataset:
         if not train:
             raise InputError(f"{self.path}: has no train split")
         return (train, self.splits["val"]) if self.splits.get("val") else hold_out(train, self.path)
-
-
-def hold_out(records: Sequence[Record], source: object) -> tuple[list[Record], list[Record]]:
-    """Set a tenth aside by a hash of each name, so that adding files moves none of the others."""
-
-    def draw(record: Record) -> float:
-        # Roboflow's augmented copies of a photo share what comes before `.rf.`.
-        name = os.path.basename(record.path).partition(".rf.")[0]
-        return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:4], "big") / 2**32
-
-    draws = [draw(record) for record in records]
-    labelled = sorted(
-        {
-            value
-            for value, record in zip(draws, records, strict=True)
-            if record.annotations.counted.any()
-        }
-    )
-    if len(labelled) < 2:
-        raise InputError(f"{source}: with no val split, it takes at least two labelled images")
-    limit = min(max(HELD_OUT_SHARE, labelled[0]), labelled[-2])
-    pairs = list(zip(records, draws, strict=True))
-    return [record for record, value in pairs if value > limit], [
-        record for record, value in pairs if value <= limit
-    ]
 
 
 def require_boxes(records: Sequence[Record], split: str, source: object) -> None:

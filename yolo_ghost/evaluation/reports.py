@@ -19,7 +19,7 @@ from yolo_ghost.core.results import ClassScore
 from yolo_ghost.core.storage import json_text, write_outputs
 from yolo_ghost.core.structures import Detections, Record
 from yolo_ghost.data.dataset import Dataset
-from yolo_ghost.data.formats.coco import to_results
+from yolo_ghost.data.formats.coco_results import to_results
 from yolo_ghost.evaluation.metrics.confusion import confusions, mistakes
 from yolo_ghost.evaluation.plots import plot_confusions, plot_curves
 from yolo_ghost.evaluation.scoring import Scored

@@ -17,7 +17,7 @@ from yolo_ghost.core.storage import PathLike
 from yolo_ghost.core.structures import Detections, Record
 from yolo_ghost.data.checking import with_unique_ids
 from yolo_ghost.data.dataset import Dataset, open_dataset, require_boxes
-from yolo_ghost.data.formats.coco import read_results
+from yolo_ghost.data.formats.coco_results import read_results
 from yolo_ghost.data.samples import SPLITS, split_named
 from yolo_ghost.evaluation.metrics import voc
 from yolo_ghost.evaluation.metrics.coco import coco_scores

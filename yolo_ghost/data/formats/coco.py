@@ -1,19 +1,16 @@
-"""COCO JSON: annotation files, and results files in both directions."""
+"""COCO JSON annotation files."""
 
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from yolo_ghost.core import limits
-from yolo_ghost.core.boxes import to_xywh
 from yolo_ghost.core.errors import InputError
-from yolo_ghost.core.structures import Detections, Identifier, Record
+from yolo_ghost.core.structures import Identifier
 from yolo_ghost.core.text import parse_json, read_text
 from yolo_ghost.data.paths import locate
 from yolo_ghost.data.samples import Box, ReadContext, Sample, split_named
@@ -25,12 +22,12 @@ def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def _load(path: Path) -> Any:
+def load_json(path: Path) -> Any:
     return parse_json(read_text(path, limits.LARGE_TEXT_BYTES), path, object_hook=_without_masks)
 
 
 @contextmanager
-def _well_formed(path: Path, what: str) -> Iterator[None]:
+def well_formed(path: Path, what: str) -> Iterator[None]:
     try:
         yield
     except KeyError as error:
@@ -48,7 +45,7 @@ def is_coco(path: Path) -> bool:
     return re.search(rb'"(images|annotations)"\s*:\s*\[|"file_name"', ends) is not None
 
 
-def _key(identifier: Any) -> str:
+def id_key(identifier: Any) -> str:
     """Files mix 7, 7.0 and "7" for one id."""
     return str(
         int(identifier) if isinstance(identifier, float) and identifier.is_integer() else identifier
@@ -73,19 +70,21 @@ def _image_folders(path: Path) -> list[Path]:
 
 
 def _category_names(content: Any, path: Path, reading: ReadContext) -> dict[str, str]:
-    used = {_key(annotation["category_id"]) for annotation in content["annotations"]}
-    categories = sorted(content["categories"], key=lambda c: (len(_key(c["id"])), _key(c["id"])))
-    if len({_key(category["id"]) for category in categories}) < len(categories):
+    used = {id_key(annotation["category_id"]) for annotation in content["annotations"]}
+    categories = sorted(
+        content["categories"], key=lambda c: (len(id_key(c["id"])), id_key(c["id"]))
+    )
+    if len({id_key(category["id"]) for category in categories}) < len(categories):
         raise InputError(f"{path}: two categories have the same id")
     names = {
-        _key(category["id"]): str(category["name"]).strip(" \t\r\n\0") for category in categories
+        id_key(category["id"]): str(category["name"]).strip(" \t\r\n\0") for category in categories
     }
     for category in categories:
-        if category["name"] is None or not names[_key(category["id"])]:
+        if category["name"] is None or not names[id_key(category["id"])]:
             raise InputError(f"{path}: category {category['id']!r} has no name")
     in_use = Counter(name for key, name in names.items() if key in used)
     for category in categories:
-        key = _key(category["id"])
+        key = id_key(category["id"])
         if key in used and in_use[names[key]] > 1:
             reading.note(
                 path, f"several categories are named {names[key]!r}; each gets its id added"
@@ -98,7 +97,7 @@ def _category_names(content: Any, path: Path, reading: ReadContext) -> dict[str,
 
 
 def read_coco(path: Path, images: Path | None, reading: ReadContext) -> list[Sample]:
-    content = _load(path)
+    content = load_json(path)
     if not isinstance(content, dict):
         raise InputError(
             f"{path}: not COCO annotations: expected an object with images, annotations and "
@@ -121,7 +120,7 @@ def read_coco(path: Path, images: Path | None, reading: ReadContext) -> list[Sam
         )
     )
     file = str(path)
-    with _well_formed(path, "annotations"):
+    with well_formed(path, "annotations"):
         content.setdefault("annotations", [])
         names = _category_names(content, path, reading)
         samples: dict[str, Sample] = {}
@@ -136,13 +135,13 @@ def read_coco(path: Path, images: Path | None, reading: ReadContext) -> list[Sam
                 if entry.get("width") and entry.get("height")
                 else None
             )
-            if _key(entry["id"]) in samples:
+            if id_key(entry["id"]) in samples:
                 raise InputError(f"{path}: two images have the id {entry['id']!r}")
-            samples[_key(entry["id"])] = Sample(image, file, [], _identifier(entry["id"]), size)
+            samples[id_key(entry["id"])] = Sample(image, file, [], _identifier(entry["id"]), size)
         for place, entry in enumerate(content["annotations"], 1):
             sample, name = (
-                samples.get(_key(entry["image_id"])),
-                names.get(_key(entry["category_id"])),
+                samples.get(id_key(entry["image_id"])),
+                names.get(id_key(entry["category_id"])),
             )
             if name is None:
                 reading.fail(
@@ -175,61 +174,3 @@ def read_coco(path: Path, images: Path | None, reading: ReadContext) -> list[Sam
                     )
                 )
     return [sample for sample in samples.values() if sample.image]
-
-
-def read_results(
-    path: Path,
-    records: Sequence[Record],
-    names: tuple[str, ...],
-    category_ids: Sequence[Identifier],
-) -> list[Detections]:
-    """The detections for each record."""
-    content = _load(path)
-    if not isinstance(content, list):
-        raise InputError(f"{path}: not COCO results: expected a list of detections")
-    labels = {_key(identifier): label for label, identifier in enumerate(category_ids)}
-    # Other tools write the image 000005 as the number 5.
-    places = {_key(record.id).lstrip("0") or "0": place for place, record in enumerate(records)}
-    places |= {_key(record.id): place for place, record in enumerate(records)}
-    rows = defaultdict(list)
-    with _well_formed(path, "results"):
-        for entry in content:
-            for field, known in (("image_id", places), ("category_id", labels)):
-                if _key(entry[field]) not in known:
-                    raise InputError(
-                        f"{path}: {field} {entry[field]!r} is not in this split of the data set"
-                    )
-            x, y, width, height = map(float, entry["bbox"])
-            row = (
-                x,
-                y,
-                x + width,
-                y + height,
-                float(entry["score"]),
-                labels[_key(entry["category_id"])],
-            )
-            if not math.isfinite(sum(row)):
-                raise ValueError(f"a number in {entry!r:.200} is not finite")
-            rows[places[_key(entry["image_id"])]].append(row)
-    tables = (
-        np.array(sorted(rows[place], key=lambda row: -row[4])).reshape(-1, 6)
-        for place in range(len(records))
-    )
-    return [
-        Detections(table[:, :4], table[:, 4], table[:, 5].astype(int), names) for table in tables
-    ]
-
-
-def to_results(
-    image_ids: Sequence[Identifier], found: Sequence[Detections], category_ids: Sequence[Identifier]
-) -> list[dict[str, Any]]:
-    return [
-        {"image_id": image_id, "category_id": category_ids[label], "bbox": box, "score": score}
-        for image_id, detections in zip(image_ids, found, strict=True)
-        for label, box, score in zip(
-            detections.labels.tolist(),
-            to_xywh(detections.xyxy.astype(float)).tolist(),
-            detections.scores.tolist(),
-            strict=True,
-        )
-    ]
