@@ -8,7 +8,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 
 from yolo_ghost.core.boxes import to_xywh
 from yolo_ghost.core.structures import Detections, Record
-from yolo_ghost.data.formats.coco import to_results
+from yolo_ghost.data.formats.coco_results import to_results
 
 STAT_NAMES = (
     "AP",
