@@ -12,20 +12,26 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import torch
+from PIL import Image
 
 from benchmarks import inputs
-from benchmarks.harness import ROOT, WORK, print_table, watch
+from benchmarks.harness import ROOT, WORK, apart, print_table, watch
+from yolo_ghost.core.spec import ModelSpec
+from yolo_ghost.models.graph.to_onnx import to_onnx
+from yolo_ghost.models.network import Network
 
 IMAGES, BOXES, CLASSES = 120_000, 860_000, 80
+EVAL_IMAGES, EVAL_CLASSES, EVAL_SIDE = 20_000, 1000, 32
 # Reports each step, so that the parent sees when the first one starts.
 REPORTING = """
 import sys
 from yolo_ghost.cli.main import main
 from yolo_ghost.core.concurrency import limit_spinning
 limit_spinning()
-from yolo_ghost.training.trainer import Learner
-step = Learner.step
-Learner.step = lambda *arguments: print(flush=True) or step(*arguments)
+from yolo_ghost.training.trainer import Trainer
+step = Trainer.step
+Trainer.step = lambda *arguments: print(flush=True) or step(*arguments)
 main(sys.argv[1:])
 """
 
@@ -100,6 +106,49 @@ def large_training(labels: Path, steps: int) -> None:
     print_table(["Step", "seconds", "main process MB", "two workers' own MB"], rows)
 
 
+def many_classes(folder: Path) -> None:
+    """Tiny images with 7 objects and 100 results each, and a model that fills its cap on each."""
+    folder.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(0)
+    pixels = random.integers(256, size=(EVAL_SIDE, EVAL_SIDE, 3), dtype=np.uint8)
+    images, objects, results = [], [], []
+    for index in range(EVAL_IMAGES):
+        Image.fromarray(np.roll(pixels, index)).save(folder / f"{index}.jpg")
+        size = {"width": EVAL_SIDE, "height": EVAL_SIDE}
+        images.append({"id": index, "file_name": f"{index}.jpg"} | size)
+        boxes = random.uniform(4, EVAL_SIDE / 2, (100, 4)).round(2).tolist()
+        labels = random.integers(EVAL_CLASSES, size=100).tolist()
+        for rank, (box, label) in enumerate(zip(boxes, labels, strict=True)):
+            entry = {"image_id": index, "category_id": label, "bbox": box}
+            results.append(json.dumps(entry | {"score": round(random.random() / (1 + rank), 4)}))
+            if rank < 7:
+                objects.append(entry | {"id": len(objects) + 1})
+    names = tuple(f"class {label}" for label in range(EVAL_CLASSES))
+    categories = [{"id": label, "name": name} for label, name in enumerate(names)]
+    content = {"images": images, "annotations": objects, "categories": categories}
+    (folder / "val.json").write_text(json.dumps(content))
+    (folder.parent / "results.json").write_text(f"[{','.join(results)}]")
+    spec = ModelSpec(names=names, size=EVAL_SIDE, architecture={"width": 0.25})
+    network = Network(spec).eval()
+    for name, parameter in network.heads.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(parameter)
+    (folder.parent / "model.onnx").write_bytes(to_onnx(network))
+
+
+def large_evaluation() -> None:
+    folder = WORK / "many-classes"
+    if not (folder / "model.onnx").exists():
+        apart(many_classes, folder / "data")
+    sources = {
+        "100 results an image": ["--detections", folder / "results.json"],
+        "a model, with --out": ["--model", folder / "model.onnx", "--out", folder / "out"],
+    }
+    command = "-m", "yolo_ghost", "eval", "--data", folder / "data/val.json"
+    rows = ((name, *watch(*command, *words)) for name, words in sources.items())
+    print_table([f"eval, {EVAL_IMAGES:,} images, {EVAL_CLASSES:,} classes", "seconds", "MB"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -127,6 +176,7 @@ def main() -> None:
         ["Command", "150: seconds", "MB", "1,500: seconds", "MB"],
         [(name, *values) for name, values in results.items()],
     )
+    large_evaluation()
     large_training(
         coco_sized(inputs.images_of(inputs.yolo_sample(options.data, 48, (640, 480)))),
         options.steps,

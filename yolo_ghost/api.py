@@ -9,7 +9,7 @@ from typing import Any
 from yolo_ghost.core.errors import InputError, importing_extra
 from yolo_ghost.core.outputs import SCORES
 from yolo_ghost.core.results import Evaluation, ExportResult, TrainResult
-from yolo_ghost.core.storage import PathLike, claim, json_file, write_json
+from yolo_ghost.core.storage import PathLike, claim, is_bundled, json_file, write_json
 from yolo_ghost.training.recipe import parse_settings
 
 
@@ -66,13 +66,17 @@ def evaluate(
     conf: float | None = None,
     iou: float | None = None,
     nms: str | None = None,
+    max_detections: int | None = None,
 ) -> Evaluation:
     """Score a model, or a file of COCO results, on a data set."""
     from yolo_ghost.evaluation import scoring
     from yolo_ghost.inference.detector import Detector
+    from yolo_ghost.inference.runtimes.choice import model_file
 
     if model and detections:
         raise InputError("give a model or detections, not both")
+    if max_detections is not None and max_detections < 1:
+        raise InputError(f"max_detections must be at least 1, not {max_detections}")
     files = json_file(json, SCORES)
     if out:
         from yolo_ghost.evaluation import reports
@@ -87,16 +91,19 @@ def evaluate(
         read = records
         settings["detections"] = str(detections)
     else:
-        dataset, settings["split"], records = scoring.open_split(data, classes, split)
+        file = model_file(model)
+        run = None if is_bundled(file) else file.resolve().parent
+        dataset, settings["split"], records = scoring.open_split(data, classes, split, run=run)
+        settings["trained_on"] = scoring.report_trained_on(run, settings["split"], records)
         detector = Detector(model, runtime, device, size)
-        given = _given({"conf": conf, "iou": iou, "nms": nms})
-        selection = detector.selection(**scoring.FOR_SCORING.model_dump() | given)
+        given = _given({"conf": conf, "iou": iou, "nms": nms, "max_detections": max_detections})
+        selection = detector.selection(**scoring.scoring_options(records).model_dump() | given)
         read, found = scoring.detect_records(detector, dataset, records, selection)
         settings |= {"model": str(model or "bundled"), "runtime": detector.runtime.name}
         settings |= {"size": detector.spec.size, "resize": detector.spec.resize}
         settings |= selection.model_dump(exclude={"only"})
         settings |= scoring.unmatched_classes(detector, dataset)
-    scored = scoring.score(read, found, dataset, settings, len(records) - len(read))
+    scored = scoring.score(read, found, dataset, settings, len(records) - len(read), max_detections)
     if out:
         reports.write_evaluation(scored, dataset, Path(out), with_images=not detections)
     if json:

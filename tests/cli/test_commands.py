@@ -146,12 +146,8 @@ def test_eval_writes_results_that_score_the_same_and_its_pictures(cli, trained, 
         "pr_curves.png",
         "confusion_matrix.png",
     }
-    ranked = [
-        int(missed) + int(false)
-        for _, missed, false in list(csv.reader(Path("out/mistakes.csv").read_text().splitlines()))[
-            1:
-        ]
-    ]
+    rows = csv.DictReader(Path("out/mistakes.csv").read_text().splitlines())
+    ranked = [float(row["confidence"]) for row in rows]
     assert (
         ranked == sorted(ranked, reverse=True)
         and len(list(Path("out/worst").iterdir())) == min(len(ranked), 12) > 0

@@ -6,6 +6,7 @@ import numpy as np
 from yolo_ghost.cli import shared
 from yolo_ghost.core.outputs import CHECK_REPORT
 from yolo_ghost.core.storage import claim, json_file, write_json
+from yolo_ghost.data.audit import audit
 from yolo_ghost.data.dataset import open_dataset
 
 
@@ -23,6 +24,7 @@ def run(options: Namespace) -> int:
     report = json_file(options.json, CHECK_REPORT)
     claim(report)
     dataset = open_dataset(options.data, options.classes)
+    dataset.problems.extend(audit(dataset))
     if options.out:
         from yolo_ghost.evaluation import reports
 

@@ -3,7 +3,8 @@ from dataclasses import astuple
 
 from yolo_ghost import api
 from yolo_ghost.cli import shared
-from yolo_ghost.evaluation.metrics.coco import STAT_NAMES
+from yolo_ghost.evaluation.metrics.caps import STANDARD
+from yolo_ghost.evaluation.metrics.coco import stat_names
 
 HEADER = "class", "objects", "AP", "AP50", "VOC all-point", "VOC 11-point", "precision", "recall"
 UNMATCHED_CAPTIONS = {
@@ -26,6 +27,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--conf", metavar="X", type=float, help="least score (default: 0.001)")
     parser.add_argument("--iou", metavar="X", type=float, help="NMS threshold (default: 0.6)")
+    parser.add_argument(
+        "--max-detections",
+        metavar="N",
+        type=int,
+        help="for each image (default: 300, and COCO's 100 of a class; more for denser data)",
+    )
     shared.add(parser, "json", "nms", "size", "runtime", "device", "classes")
 
 
@@ -34,9 +41,10 @@ def run(options: Namespace) -> int:
     rows = [(name, *astuple(row)) for name, row in result.per_class.items()]
     objects = sum(row.objects for row in result.per_class.values())
     means = result.ap, result.ap50, result.all_point, result.eleven_point
+    cap = result.settings["coco_max_detections"]
     stats = [
         f"{name} {value:.3f}" if value >= 0 else f"{name} n/a"
-        for name, value in zip(STAT_NAMES, result.stats, strict=True)
+        for name, value in zip(stat_names(cap), result.stats, strict=True)
     ]
     lines = [
         shared.table([HEADER, *rows, ("all", objects, *means, "", "")]),
@@ -46,6 +54,11 @@ def run(options: Namespace) -> int:
         f"      {', '.join(stats[6:])}",
         f"Best F1: {result.best_f1:.3f} at confidence {result.best_conf:g}",
     ]
+    if cap != STANDARD.per_class:
+        lines.append(
+            f"COCO's figures count up to {cap} detections for each image and class, "
+            f"where the standard is {STANDARD.per_class}"
+        )
     for key, caption in UNMATCHED_CAPTIONS.items():
         if result.settings.get(key):
             lines.append(f"{caption}: {', '.join(result.settings[key])}")
@@ -53,6 +66,8 @@ def run(options: Namespace) -> int:
         lines.append(f"Plots and mistakes: {options.out}")
     if options.model:
         model = ["--model", options.model, "--conf", result.best_conf]
+        if result.settings["max_detections"] > STANDARD.per_image:
+            model += ["--max-detections", result.settings["max_detections"]]
         lines.append(shared.next_command("predict", "YOUR_IMAGES", *model))
     shared.say(options, *lines)
     return 1 if result.skipped_files else 0

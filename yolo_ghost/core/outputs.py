@@ -63,7 +63,9 @@ SCORES = OutputKind("eval's JSON", _starts(_SCORES))
 CLASS_TABLE = OutputKind(
     "eval's table", _starts(_BOM + rb"class,objects,AP,AP50,all_point,\S*recall\n")
 )
-MISTAKES = OutputKind("eval's list of mistakes", _starts(_BOM + b"image,missed,false\n"))
+MISTAKES = OutputKind(
+    "eval's list of mistakes", _starts(_BOM + b"image,missed,false(,confidence)?\n")
+)
 _EVAL_FOLDER = {"mistakes.csv": MISTAKES.recognises}
 _OF_A_MODEL = {"scores.json": _starts(_SCORES + b'.*"runtime": ')}
 EVAL_CHART = OutputKind("eval's chart", _beside(_EVAL_FOLDER, _CHART))
@@ -77,6 +79,7 @@ OPENVINO_WEIGHTS, NCNN_WEIGHTS = _weights_of(".xml", OPENVINO), _weights_of(".pa
 _RUN_FOLDER = {"config.yaml": Path.is_file}
 TRAINING_CHART = OutputKind("train's chart", _beside(_RUN_FOLDER, _CHART))
 HELD_OUT = OutputKind("train's held-out list", _beside(_RUN_FOLDER, rb"/|.:\\|\\\\"))
+TRAINED_ON = OutputKind("train's list of images", _beside(_RUN_FOLDER, rb"[0-9a-f]{8} \d+ "))
 # No recogniser: by content, these look like a model that took days to train.
 IMPORTED = OutputKind("an imported model")
 DISTILLED = OutputKind("a distilled backbone")

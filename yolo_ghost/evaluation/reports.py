@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, fields
@@ -17,13 +16,14 @@ from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.outputs import Output, OutputKind
 from yolo_ghost.core.results import ClassScore
 from yolo_ghost.core.storage import json_text, write_outputs
-from yolo_ghost.core.structures import Detections, Record
+from yolo_ghost.core.structures import Record
 from yolo_ghost.data.dataset import Dataset
-from yolo_ghost.data.formats.coco_results import to_results
-from yolo_ghost.evaluation.metrics.confusion import confusions, mistakes
+from yolo_ghost.data.formats.coco_results import results_json
+from yolo_ghost.evaluation.metrics.confusion import confusions
+from yolo_ghost.evaluation.metrics.mistakes import Mistakes, find_mistakes
 from yolo_ghost.evaluation.plots import plot_confusions, plot_curves
 from yolo_ghost.evaluation.scoring import Scored
-from yolo_ghost.media.drawing import draw_annotations, draw_detections, paste, tag
+from yolo_ghost.media.drawing import draw_annotations, draw_marked, paste, tag
 from yolo_ghost.media.images import encode_image, read_image
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.media.preprocess import resize
@@ -31,6 +31,7 @@ from yolo_ghost.media.preprocess import resize
 WORST_IMAGES = 12
 SHEET_COLUMNS, SHEET_ROWS, SHEET_CELL = 4, 3, 480
 PAIR_SIDE = 720
+MISSED, FALSE = (255, 190, 0), (225, 20, 60)
 DARK, MARGIN = (40, 40, 40), 3
 SHEET_WIDTH = SHEET_COLUMNS * (SHEET_CELL + 2 * MARGIN)
 
@@ -101,13 +102,20 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     return text.getvalue().encode("utf-8-sig", "replace")
 
 
-def _pair(record: Record, found: Detections, names: Sequence[str]) -> bytes:
+def _pair(record: Record, mistakes: Mistakes, names: Sequence[str]) -> bytes:
     pixels, scale = _fitted(record, PAIR_SIDE)
-    missed, false = mistakes(record.annotations, found)
-    truth = draw_annotations(pixels, record.annotations, names, scale)
+    truth, (found, missed, false, _) = record.annotations, mistakes
+    objects = zip(truth.labels, missed, strict=True)
+    misses = [("missed", names[label]) if marked else () for label, marked in objects]
+    alarms = [
+        ("false", names[label], f"{score:.2f}") if marked else ()
+        for label, score, marked in zip(found.labels, found.scores, false, strict=True)
+    ]
+    left = draw_marked(pixels, truth.xyxy * scale, misses, MISSED)
+    right = draw_marked(pixels, found.xyxy * scale, alarms, FALSE)
     halves = {
-        f"truth: {os.path.basename(record.path)}": truth,
-        f"predicted: {missed} missed, {false} false": draw_detections(pixels, found, scale),
+        f"truth: {os.path.basename(record.path)}": left,
+        f"predicted: {missed.sum()} missed, {false.sum()} false": right,
     }
     width, height = max(pixels.shape[1], 320), len(pixels)
     cells = [_captioned(half, caption, width, height) for caption, half in halves.items()]
@@ -134,26 +142,29 @@ def evaluation_files(out: Path, with_images: bool) -> dict[str, Output]:
 
 def write_evaluation(scored: Scored, dataset: Dataset, out: Path, with_images: bool) -> None:
     result, records, names = scored.result, scored.records, dataset.names
-    confident = [found[found.scores >= result.best_conf] for found in scored.found]
     truths = [record.annotations for record in records]
-    faults = list(map(mistakes, truths, confident))
-    faulty = (index for index, fault in enumerate(faults) if any(fault))
-    ranked = sorted(faulty, key=lambda index: -sum(faults[index]))
+    mistakes = find_mistakes(truths, scored.found, scored.curves, result.best_conf)
+    confident = [image.confident for image in mistakes]
+    counts = [(int(image.missed.sum()), int(image.false.sum())) for image in mistakes]
+    faulty = (index for index, count in enumerate(counts) if any(count))
+    ranked = sorted(faulty, key=lambda index: (-mistakes[index].confidence, -sum(counts[index])))
     class_rows = ([name, *astuple(row)] for name, row in result.per_class.items())
-    image_rows = ([records[index].path, *faults[index]] for index in ranked)
+    image_rows = (
+        [records[row].path, *counts[row], round(mistakes[row].confidence, 3)] for row in ranked
+    )
     contents = {
         "scores.json": json_text(result.to_json()).encode(),
         "per_class.csv": _csv(["class", *(field.name for field in fields(ClassScore))], class_rows),
-        "mistakes.csv": _csv(["image", "missed", "false"], image_rows),
+        "mistakes.csv": _csv(["image", "missed", "false", "confidence"], image_rows),
         "pr_curves.png": plot_curves(scored.curves, names),
         "confusion_matrix.png": plot_confusions(
             confusions(truths, confident), names, result.best_conf
         ),
     }
     if with_images:
-        results = to_results([record.id for record in records], scored.found, dataset.category_ids)
-        contents["detections.json"] = json.dumps(results).encode()
+        image_ids = [record.id for record in records]
+        contents["detections.json"] = results_json(image_ids, scored.found, dataset.category_ids)
         for rank, index in enumerate(ranked[:WORST_IMAGES]):
-            contents[_worst(rank)] = _pair(records[index], confident[index], names)
+            contents[_worst(rank)] = _pair(records[index], mistakes[index], names)
     files = evaluation_files(out, with_images)
     write_outputs({file: contents.get(name) for name, file in files.items()})

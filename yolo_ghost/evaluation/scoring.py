@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from yolo_ghost.core import limits
 from yolo_ghost.core.errors import InputError, suggest
 from yolo_ghost.core.names import match_names
 from yolo_ghost.core.progress import counted
@@ -18,8 +19,11 @@ from yolo_ghost.core.structures import Detections, Record
 from yolo_ghost.data.checking import with_unique_ids
 from yolo_ghost.data.dataset import Dataset, open_dataset, require_boxes
 from yolo_ghost.data.formats.coco_results import read_results
+from yolo_ghost.data.run_lists import count_trained_on, split_of
 from yolo_ghost.data.samples import SPLITS, split_named
+from yolo_ghost.data.splitting import MOST_SHARE
 from yolo_ghost.evaluation.metrics import voc
+from yolo_ghost.evaluation.metrics.caps import Caps, caps_for, most_objects
 from yolo_ghost.evaluation.metrics.coco import coco_scores
 from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.postprocess import NmsOptions
@@ -31,10 +35,22 @@ FOR_SCORING = NmsOptions(conf=0.001, iou=0.6, multi_label=True)
 HELD_OUT = "val (held out)"
 
 
+def scoring_options(records: Sequence[Record]) -> NmsOptions:
+    cap = min(caps_for(records).per_image, limits.CANDIDATES)
+    return FOR_SCORING.model_copy(update={"max_detections": cap})
+
+
 def open_split(
-    data: PathLike, classes: PathLike | None, split: str | None, needs_images: bool = True
+    data: PathLike,
+    classes: PathLike | None,
+    split: str | None,
+    needs_images: bool = True,
+    run: Path | None = None,
 ) -> tuple[Dataset, str, list[Record]]:
-    """By default val, or else test, or else the part of train that training sets aside."""
+    """By default val, or else test, or else the part of train that training sets aside.
+
+    `run` is the folder of the model, whose own held-out images come first.
+    """
     name = split and split_named(split)
     if split and not name:
         raise InputError(f"split {split!r} is unknown; {suggest(split, (*SPLITS, 'trainval'))}")
@@ -49,6 +65,10 @@ def open_split(
 
     dataset = open_dataset(data, classes, choose, needs_images)
     dataset.report()
+    records = with_unique_ids([item for members in dataset.splits.values() for item in members])
+    may_be_held_out = name == "val" or (name is None and "test" not in dataset.splits)
+    if run and may_be_held_out and (recorded := split_of(run, dataset)):
+        return dataset, HELD_OUT, recorded[1]
     # Scored whole by default: a single file of labels, and the data for a file of detections.
     whole_by_default = dataset.path.suffix.lower() in (".json", ".txt") or not needs_images
     wants_val = name == "val" or (name is None and not whole_by_default)
@@ -59,8 +79,21 @@ def open_split(
             data,
         )
         return dataset, HELD_OUT, dataset.train_and_val()[1]
-    records = [record for members in dataset.splits.values() for record in members]
-    return dataset, "+".join(dataset.splits), with_unique_ids(records)
+    return dataset, "+".join(dataset.splits), records
+
+
+def report_trained_on(run: Path | None, split: str, records: Sequence[Record]) -> int | None:
+    """How many of the images the model was trained on, or None if its folder does not say."""
+    count = count_trained_on(run, records) if run else None
+    if count:
+        log.warning(
+            "The model was trained on %d of these %d images, so the scores are too high.",
+            count,
+            len(records),
+        )
+    elif count is None and run and "train" in split:
+        log.warning("This is the train split: a model that was trained on it scores too high.")
+    return count
 
 
 def open_results(
@@ -69,7 +102,9 @@ def open_results(
     """Results that lie wholly within the held-out part of train are scored on that part."""
     dataset, name, records = open_split(data, classes, split, needs_images=False)
     found = read_results(results, records, dataset.names, dataset.category_ids)
-    if split is None and name == "train" and dataset.path.suffix.lower() != ".json":
+    is_train = split is None and name == "train" and dataset.path.suffix.lower() != ".json"
+    # Finding that part reads every image.
+    if is_train and sum(len(image) > 0 for image in found) <= MOST_SHARE * len(records):
         with suppress(InputError):
             held_out = {record.id for record in dataset.train_and_val()[1]}
             rows = [row for row, record in enumerate(records) if record.id in held_out]
@@ -132,18 +167,42 @@ class Scored:
     curves: dict[int, voc.Curve]
 
 
+def _report_caps(
+    records: Sequence[Record], found: Sequence[Detections], caps: Caps, conf: float
+) -> None:
+    """Nearly every image fills its cap with faint detections, so only confident ones count."""
+    full = 0
+    for record, image in zip(records, found, strict=True):
+        confident = np.bincount(image.labels[image.scores >= conf], minlength=1)
+        objects = most_objects([record])
+        stopped = 0 < caps.per_image <= max(confident.sum(), objects.per_image - 1)
+        full += stopped or max(confident.max(), objects.per_class) > caps.per_class
+    if full:
+        log.warning(
+            "%d images reach the cap on detections, so the scores may be too low; "
+            "raise --max-detections.",
+            full,
+        )
+
+
 def score(
     records: Sequence[Record],
     found: Sequence[Detections],
     dataset: Dataset,
     settings: dict[str, Any],
     skipped: int = 0,
+    max_detections: int | None = None,
 ) -> Scored:
     """A class that the model lacks scores 0. One without objects is left out of every mean."""
     require_boxes(records, "this split", dataset.path)
-    coco = coco_scores(records, found, len(dataset.names))
+    caps = caps_for(records, max_detections)
+    coco = coco_scores(records, found, len(dataset.names), caps.per_class)
     curves = voc.curves([record.annotations for record in records], found)
     conf, f1 = voc.best_f1(list(curves.values()))
+    # The model's own cap, or none for a file of detections.
+    caps = caps._replace(per_image=settings.get("max_detections", 0))
+    _report_caps(records, found, caps, conf)
+    settings = settings | {"coco_max_detections": caps.per_class}
     per_class = {}
     for label, curve in curves.items():
         aps = *coco.per_class[label], curve.all_point, curve.eleven_point

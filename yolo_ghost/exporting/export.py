@@ -11,7 +11,8 @@ from yolo_ghost.core.outputs import Output
 from yolo_ghost.core.results import ExportResult, Measurement
 from yolo_ghost.core.storage import PathLike, claim, write_outputs, write_whole
 from yolo_ghost.data.dataset import open_dataset, without_test
-from yolo_ghost.evaluation.scoring import FOR_SCORING, detect_records, score
+from yolo_ghost.data.run_lists import split_of
+from yolo_ghost.evaluation.scoring import detect_records, score, scoring_options
 from yolo_ghost.exporting.check import check_export
 from yolo_ghost.exporting.int8 import quantise
 from yolo_ghost.exporting.to_openvino import read_onnx, write_openvino
@@ -54,11 +55,16 @@ def _write(network: Network, path: Path, half: bool) -> None:
 
 
 def _quantised(
-    network: Network, floating: Path, path: Path, data: PathLike, classes: PathLike | None
+    network: Network,
+    run: Path,
+    floating: Path,
+    path: Path,
+    data: PathLike,
+    classes: PathLike | None,
 ) -> list[Measurement]:
     dataset = open_dataset(data, classes, without_test)
     dataset.report()
-    train, val = dataset.train_and_val()
+    train, val = split_of(run, dataset) or dataset.train_and_val()
     paths, content = [record.path for record in train], to_onnx(network)
     if path.suffix == ".xml":
         write_openvino(quantise(read_onnx(content), paths, network.spec), path)
@@ -67,7 +73,7 @@ def _quantised(
         write_whole(path, quantised.SerializeToString())
     detectors = [Detector(file) for file in (floating, path)]
     results = [
-        score(*detect_records(detector, dataset, val, FOR_SCORING), dataset, {}).result
+        score(*detect_records(detector, dataset, val, scoring_options(val)), dataset, {}).result
         for detector in detectors
     ]
     return [
@@ -96,7 +102,8 @@ def export_model(
         )
     if int8 and not data:
         raise InputError("--int8 needs --data, to calibrate on")
-    network = load_network(model_file(model))
+    source = model_file(model)
+    network = load_network(source)
     network.spec = network.spec.resized(size)
     with TemporaryDirectory() as folder:
         written = Path(folder, "float", destination.name)
@@ -107,6 +114,6 @@ def export_model(
         measurements = []
         if int8 and data:
             floating, written = written, Path(folder, destination.name)
-            measurements = _quantised(network, floating, written, data, classes)
+            measurements = _quantised(network, source.parent, floating, written, data, classes)
         write_outputs({file: written.with_name(file.path.name).read_bytes() for file in files})
     return ExportResult(destination, *errors, *measurements)

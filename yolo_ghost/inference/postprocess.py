@@ -14,15 +14,21 @@ from yolo_ghost.media.preprocess import Placement
 # Darknet's exponent on the distance term.
 DIOU_BETA = 0.6
 BLOCK = 128
+MAX_DETECTIONS = 300
 
 
 class NmsOptions(Settings):
     conf: float = Field(default=0.25, ge=0, le=1)
     iou: float = Field(default=0.5, ge=0, le=1)
     nms: Literal["iou", "diou"] = "iou"
-    max_detections: int = Field(default=300, ge=1, le=limits.CANDIDATES)
+    max_detections: int = Field(default=MAX_DETECTIONS, ge=1, le=limits.CANDIDATES)
     multi_label: bool = False
     only: tuple[int, ...] | None = None
+
+    @property
+    def max_candidates(self) -> int:
+        """Several anchors answer to one object, so more detections take more candidates."""
+        return limits.CANDIDATES * max(self.max_detections, MAX_DETECTIONS) // MAX_DETECTIONS
 
 
 def suppress(xyxy: Floats, labels: Integers, selection: NmsOptions) -> Integers:
@@ -50,11 +56,11 @@ def suppress(xyxy: Floats, labels: Integers, selection: NmsOptions) -> Integers:
     return kept[: selection.max_detections]
 
 
-def _highest(scores: Floats, least: float) -> Integers:
-    """Where the scores reach `least`, in no order, up to the cap on candidates."""
-    chosen = np.flatnonzero(scores >= least)
-    if len(chosen) > limits.CANDIDATES:
-        chosen = chosen[np.argpartition(scores[chosen], -limits.CANDIDATES)[-limits.CANDIDATES :]]
+def _highest(scores: Floats, selection: NmsOptions) -> Integers:
+    """Where the scores reach `conf`, in no order, up to the cap on candidates."""
+    chosen, most = np.flatnonzero(scores >= selection.conf), selection.max_candidates
+    if len(chosen) > most:
+        chosen = chosen[np.argpartition(scores[chosen], -most)[-most:]]
     return chosen
 
 
@@ -62,13 +68,13 @@ def select(
     candidates: Candidates, placement: Placement, names: tuple[str, ...], selection: NmsOptions
 ) -> Detections:
     """Objectness bounds the score, so classes are looked at only where it passes."""
-    rows = _highest(candidates.objectness, selection.conf)
+    rows = _highest(candidates.objectness, selection)
     table = candidates.classes[rows] * candidates.objectness[rows, None]
     if not selection.multi_label:
         table[np.arange(len(names)) != table.argmax(1)[:, None]] = -1
     if selection.only is not None:
         table[:, ~np.isin(np.arange(len(names)), selection.only)] = -1
-    chosen = _highest(table.ravel(), selection.conf)
+    chosen = _highest(table.ravel(), selection)
     chosen = chosen[np.argsort(-table.ravel()[chosen], kind="stable")]
     xyxy = placement.to_original(candidates.xyxy[rows[chosen // len(names)]])
     found = Detections(xyxy, table.ravel()[chosen], chosen % len(names), names)

@@ -48,6 +48,7 @@ class PredictionRun:
     frames: int = 0
     detections: int = 0
     failures: int = 0
+    capped: bool = False
 
     def run(self, sources: Sequence[Source]) -> None:
         for group in grouped(sources):
@@ -96,6 +97,14 @@ class PredictionRun:
     def _record(self, source: Source, done: _FrameResult) -> None:
         self.frames += 1
         self.detections += len(done.found)
+        if len(done.found) == self.selection.max_detections and not self.capped:
+            self.capped = True
+            log.warning(
+                "%s: reached the cap of %d detections, so objects may be missing there and in "
+                "later images; raise --max-detections",
+                public_name(source.location),
+                len(done.found),
+            )
         index = getattr(done.frame, "index", None)
         if self.write_line:
             line = {"source": public_name(source.location), "frame": index}

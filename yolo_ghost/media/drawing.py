@@ -17,6 +17,7 @@ from yolo_ghost.media.pixels import Pixels
 
 Colour = tuple[int, int, int]
 LONGEST_LABEL = 40
+WHITE = 255, 255, 255
 _FREETYPE = threading.Lock()
 
 
@@ -55,19 +56,20 @@ def paste(canvas: Pixels, patch: Pixels, left: int, top: int) -> None:
 
 
 def _draw(
-    pixels: Pixels, xyxy: Floats, labels: Iterable[int], texts: Sequence[Sequence[str]]
+    pixels: Pixels, xyxy: Floats, colours: Iterable[Colour], texts: Sequence[Sequence[str]]
 ) -> Pixels:
     canvas = pixels.copy()
     extent = np.sqrt(canvas.shape[0] * canvas.shape[1])
     thickness, height = max(2, round(extent / 400)), max(11, round(extent / 50))
     corners = xyxy.round().astype(int).tolist()
-    rows = list(zip(corners, map(class_colour, labels), texts, strict=True))
+    rows = list(zip(corners, colours, texts, strict=True))
     for (left, top, right, bottom), colour, _ in rows:
         cv2.rectangle(canvas, (left, top), (right, bottom), colour, thickness)
     # Labels go over all the boxes, and the surest over the others.
     for (left, top, _, _), colour, words in reversed(rows):
-        patch = np.hstack([tag(word, height, colour) for word in words])
-        paste(canvas, patch, left - thickness // 2, top - len(patch))
+        if words:
+            patch = np.hstack([tag(word, height, colour) for word in words])
+            paste(canvas, patch, left - thickness // 2, top - len(patch))
     return canvas
 
 
@@ -75,7 +77,7 @@ def draw_detections(pixels: Pixels, found: Detections, scale: float = 1) -> Pixe
     """A copy with the detections on it. `scale` is the pixels' size over the original's."""
     pairs = zip(found.labels, found.scores, strict=True)
     texts = [(found.names[label], f"{score:.2f}") for label, score in pairs]
-    return _draw(pixels, found.xyxy * scale, found.labels.tolist(), texts)
+    return _draw(pixels, found.xyxy * scale, map(class_colour, found.labels.tolist()), texts)
 
 
 def draw_annotations(
@@ -85,4 +87,15 @@ def draw_annotations(
     texts = [
         (names[label],) if counted else (names[label], "(ignored)") for label, counted in pairs
     ]
-    return _draw(pixels, truth.xyxy * scale, truth.labels.tolist(), texts)
+    return _draw(pixels, truth.xyxy * scale, map(class_colour, truth.labels.tolist()), texts)
+
+
+def draw_marked(
+    pixels: Pixels, xyxy: Floats, texts: Sequence[Sequence[str]], colour: Colour
+) -> Pixels:
+    """A copy with the boxes that have a text in this colour, over the others in white."""
+    marked = np.array([bool(text) for text in texts], bool)
+    rest = xyxy[~marked]
+    canvas = _draw(pixels, rest, [WHITE] * len(rest), [()] * len(rest))
+    words = [text for text in texts if text]
+    return _draw(canvas, xyxy[marked], [colour] * len(words), words)

@@ -11,7 +11,7 @@ import torch
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.structures import Detections, Record
 from yolo_ghost.evaluation.metrics.coco import coco_scores
-from yolo_ghost.evaluation.scoring import FOR_SCORING, detect_readable
+from yolo_ghost.evaluation.scoring import detect_readable, scoring_options
 from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.runtimes.torch import TorchRuntime
 from yolo_ghost.models.weights.file import write_weights
@@ -52,6 +52,7 @@ class EpochLoop(StepLoop):
         self.folder, self.run_state = folder, run_state
         # A message for each image that could no longer be read during the run.
         self.unreadable: set[str] = set()
+        self._selection = scoring_options(val)
         self._best_ap = folder.best_ap()
         self._losses = torch.zeros(3, device=self.ranks.device)
         self._clock = time.monotonic()
@@ -145,7 +146,7 @@ class EpochLoop(StepLoop):
         # cuDNN would tune itself afresh for each shape, in each thread.
         torch.backends.cudnn.benchmark = False
         runtime = TorchRuntime(self.trainer.ema, half=self.trainer.recipe.mixed_precision)
-        outcomes = list(detect_readable(Detector(runtime), records, FOR_SCORING))
+        outcomes = list(detect_readable(Detector(runtime), records, self._selection))
         torch.backends.cudnn.benchmark = True
         return outcomes
 

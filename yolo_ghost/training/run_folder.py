@@ -11,10 +11,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from yolo_ghost.core.errors import InputError
-from yolo_ghost.core.outputs import HELD_OUT, ONNX, TRAINING_CHART, Output
+from yolo_ghost.core.outputs import HELD_OUT, ONNX, TRAINED_ON, TRAINING_CHART, Output
 from yolo_ghost.core.spec import validated
 from yolo_ghost.core.storage import claim, write_whole
 from yolo_ghost.core.text import parse_json
+from yolo_ghost.data.run_lists import HELD_OUT_LIST, TRAINED_ON_LIST
 from yolo_ghost.models.weights.file import TRAINING, read_metadata
 from yolo_ghost.training.checkpoint import locked
 from yolo_ghost.training.recipe import Recipe
@@ -73,7 +74,8 @@ class RunFolder:
         self.metrics, self.config = path / "metrics.csv", path / "config.yaml"
         self.onnx = Output(path / "best.onnx", ONNX)
         self.curves = Output(path / "curves.png", TRAINING_CHART)
-        self.held_out = Output(path / "held_out.txt", HELD_OUT)
+        self.held_out = Output(path / HELD_OUT_LIST, HELD_OUT)
+        self.trained_on = Output(path / TRAINED_ON_LIST, TRAINED_ON)
 
     def locked(self) -> AbstractContextManager[None]:
         if self.path.exists() and not self.path.is_dir():
@@ -87,7 +89,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path}: holds another run; choose another --out, or add --resume"
             )
-        claim([self.onnx, self.curves, self.held_out])
+        claim([self.onnx, self.curves, self.held_out, self.trained_on])
         if not resume:
             return None
         if not self.last.exists():

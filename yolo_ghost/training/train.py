@@ -14,8 +14,9 @@ import torch
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.results import TrainResult
 from yolo_ghost.core.storage import PathLike, unused, write_outputs, write_whole
-from yolo_ghost.core.structures import Record
+from yolo_ghost.data import run_lists
 from yolo_ghost.data.dataset import Dataset, open_dataset, require_boxes, without_test
+from yolo_ghost.data.splitting import Split, hold_out_by_name
 from yolo_ghost.evaluation.plots import plot_history
 from yolo_ghost.models.devices import enough_memory
 from yolo_ghost.models.graph.to_onnx import to_onnx
@@ -58,10 +59,38 @@ def _saved_network(folder: RunFolder, dataset: Dataset) -> Network:
     return network
 
 
-def _list_held_out(val: list[Record], folder: RunFolder) -> None:
-    lines = "".join(f"{os.path.abspath(record.path)}\n" for record in val)
-    write_outputs({folder.held_out: os.fsencode(lines)})
-    log.info("There is no val split, so %d images are set aside: see held_out.txt.", len(val))
+def _split(dataset: Dataset, folder: RunFolder, under_way: bool) -> Split:
+    """A run that is under way keeps the split that it began with."""
+    if not under_way:
+        return dataset.train_and_val()
+    if folder.held_out.path.exists():
+        if recorded := run_lists.split_of(folder.path, dataset):
+            return recorded
+        raise InputError(
+            f"{dataset.path}: is not the data set that {folder.held_out.path} was made from; "
+            f"resume with the run's data, or start a new run with --init {folder.last}"
+        )
+    if dataset.splits.get("train") and dataset.splits.get("val"):
+        return dataset.train_and_val()
+    if folder.trained_on.path.exists():
+        raise InputError(
+            f"{dataset.path}: has no val split, and the run has no {folder.held_out.path.name}; "
+            f"put back the one it began with, or start a new run with --init {folder.last}"
+        )
+    return hold_out_by_name(run_lists.splittable(dataset), dataset.path)
+
+
+def _list_split(split: Split, dataset: Dataset, folder: RunFolder, under_way: bool) -> None:
+    train, val = split
+    if not under_way:
+        write_outputs({folder.held_out: None, folder.trained_on: None})
+    write_outputs({folder.trained_on: run_lists.trained_on_text(folder.path, train)})
+    own_val = val is dataset.splits.get("val")
+    if not own_val and not folder.held_out.path.exists():
+        write_outputs({folder.held_out: run_lists.held_out_text(val)})
+        log.info("There is no val split, so %d images are set aside: see held_out.txt.", len(val))
+    if shared := run_lists.count_trained_on(folder.path, val):
+        log.warning("%d validation images are trained on too, so the scores are too high.", shared)
 
 
 def _stored(path: PathLike | None) -> str | None:
@@ -121,7 +150,8 @@ def run_training(
         initial = None if run_state else find_initial_weights(recipe.init, recipe.model)
         dataset = open_dataset(data, classes, without_test)
         dataset.report()
-        train, val = dataset.train_and_val()
+        under_way = bool(run_state and (run_state.step or folder.held_out.path.exists()))
+        train, val = _split(dataset, folder, under_way)
         require_boxes(train, "train", data)
         require_boxes(val, "val", data)
         data_loader.keep_freed_memory()
@@ -169,8 +199,7 @@ def run_training(
             loop.save()
         if ranks.is_main:
             write_whole(folder.config, run_state.recipe.to_yaml())
-            if not dataset.splits.get("val"):
-                _list_held_out(val, folder)
+            _list_split((train, val), dataset, folder, under_way)
         loop.run(workers)
         best = ranks.broadcast(_finish(folder, run_state) if ranks.is_main else None)
         assert best is not None and best.AP is not None and best.AP50 is not None

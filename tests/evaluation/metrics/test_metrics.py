@@ -10,7 +10,7 @@ from tests.support import detections, random_boxes, truth, write
 from yolo_ghost.core.structures import Record
 from yolo_ghost.evaluation.metrics import voc
 from yolo_ghost.evaluation.metrics.coco import coco_scores
-from yolo_ghost.evaluation.metrics.confusion import BACKGROUND, confusions, mistakes
+from yolo_ghost.evaluation.metrics.confusion import BACKGROUND, confusions
 
 A, B, C, NOWHERE = (0, 0, 10, 10), (20, 0, 30, 10), (40, 0, 50, 10), (70, 70, 80, 80)
 
@@ -71,7 +71,7 @@ def test_no_detections_score_zero():
     assert voc.curves([objects], [nothing])[0].eleven_point == 0
 
 
-def test_confusions_and_mistakes():
+def test_confusions():
     objects, found = (
         truth([A, B, C], [0, 0, 1]),
         detections([A, B, NOWHERE], [0.9, 0.8, 0.7], [0, 1, 2]),
@@ -82,7 +82,6 @@ def test_confusions_and_mistakes():
         (BACKGROUND, 2): 1,
         (1, BACKGROUND): 1,
     }
-    assert mistakes(objects, found) == (2, 2)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,4 +1,4 @@
-"""Which classes are taken for which, and which images have the most mistakes."""
+"""Which classes are taken for which."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_ghost.core.boxes import pairwise_iou
 from yolo_ghost.core.structures import Annotations, Detections
-from yolo_ghost.evaluation.metrics.voc import IGNORED, IOU, RIGHT, WRONG, judge
+from yolo_ghost.evaluation.metrics.voc import IGNORED, IOU, judge
 
 BACKGROUND = -1
 
@@ -31,9 +31,3 @@ def confusions(
                 counts[BACKGROUND, label] += 1
         counts.update((label, BACKGROUND) for label in labels[free].tolist())
     return counts
-
-
-def mistakes(truth: Annotations, found: Detections) -> tuple[int, int]:
-    """Objects missed, and false detections."""
-    outcomes = judge(truth, found)
-    return int(truth.counted.sum() - (outcomes == RIGHT).sum()), int((outcomes == WRONG).sum())

@@ -12,13 +12,18 @@ IOU = 0.5
 WRONG, RIGHT, IGNORED = 0, 1, -1
 
 
+def same_class_iou(truth: Annotations, found: Detections) -> Floats:
+    """Detections by objects. It is 0 for another class, and for a crowd."""
+    same_class = found.labels[:, None] == truth.labels
+    return pairwise_iou(found.xyxy, truth.xyxy) * (same_class & ~truth.crowd)
+
+
 def judge(truth: Annotations, found: Detections) -> Integers:
     """RIGHT, WRONG or IGNORED for each detection. A second detection of one object is wrong."""
     outcomes = np.full(len(found), WRONG)
     if not len(truth) or not len(found):
         return outcomes
-    same_class = found.labels[:, None] == truth.labels
-    overlap = pairwise_iou(found.xyxy, truth.xyxy) * (same_class & ~truth.crowd)
+    overlap = same_class_iou(truth, found)
     best, hit = overlap.argmax(1), overlap.max(1) > IOU
     outcomes[hit & truth.difficult[best]] = IGNORED
     claims = np.flatnonzero(hit & ~truth.difficult[best])
@@ -26,6 +31,7 @@ def judge(truth: Annotations, found: Detections) -> Integers:
     if truth.crowd.any():
         # VOC has no crowds; as in COCO, one absorbs the detections that lie mostly within it.
         within = pairwise_intersection(found.xyxy, truth.xyxy) > IOU * areas(found.xyxy)[:, None]
+        same_class = found.labels[:, None] == truth.labels
         outcomes[~hit & (within & same_class & truth.crowd).any(1)] = IGNORED
     return outcomes
 
@@ -68,6 +74,12 @@ class Curve:
         return np.append(0, self.precision)[count], np.append(0, self.recall)[count]
 
 
+def by_label(labels: Integers, classes: int) -> Sequence[Integers]:
+    """For each label below `classes`, the places that have it, in their order."""
+    ends = np.cumsum(np.bincount(labels, minlength=classes))
+    return np.split(np.argsort(labels, kind="stable"), ends)[:classes]
+
+
 def curves(truths: Sequence[Annotations], found: Sequence[Detections]) -> dict[int, Curve]:
     """By label, for the classes that have objects."""
     outcomes = np.concatenate([judge(*pair) for pair in zip(truths, found, strict=True)])
@@ -75,9 +87,9 @@ def curves(truths: Sequence[Annotations], found: Sequence[Detections]) -> dict[i
     labels = np.concatenate([detections.labels for detections in found])
     objects = np.bincount(np.concatenate([truth.labels[truth.counted] for truth in truths]))
     return {
-        label: Curve.of(scores[labels == label], outcomes[labels == label], int(count))
-        for label, count in enumerate(objects)
-        if count
+        label: Curve.of(scores[places], outcomes[places], int(objects[label]))
+        for label, places in enumerate(by_label(labels, len(objects)))
+        if objects[label]
     }
 
 
