@@ -8,6 +8,7 @@ from yolo_ghost.core.outputs import CHECK_REPORT
 from yolo_ghost.core.storage import claim, json_file, write_json
 from yolo_ghost.data.audit import audit
 from yolo_ghost.data.dataset import open_dataset
+from yolo_ghost.data.report import problem_lines
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -37,14 +38,17 @@ def run(options: Namespace) -> int:
     if options.json:
         problems = [problem._asdict() for problem in dataset.problems]
         found = {"format": dataset.format, "classes": dataset.names, "splits": splits}
-        write_json(options.json, CHECK_REPORT, found | {"problems": problems})
+        files = {"origins": dataset.origins, "ignored": dataset.ignored}
+        write_json(options.json, CHECK_REPORT, found | files | {"problems": problems})
     rows: list[tuple[object, ...]] = [("", *splits)]
     for total in ("images", "boxes"):
         rows.append((total, *(split[total] for split in splits.values())))
     for label, name in enumerate(dataset.names):
         rows.append((f"- {name}", *(column[label] for column in counts.values())))
-    shared.say(options, f"Format: {dataset.format}", shared.table(rows))
-    shared.say(options, f"Problems: {len(dataset.problems) or 'none'}", *map(str, dataset.problems))
+    shared.say(options, f"Format: {dataset.format}", *dataset.origin_lines(), shared.table(rows))
+    shared.say(options, f"Problems: {len(dataset.problems) or 'none'}")
+    for line in problem_lines(dataset.problems):
+        shared.say(options, line)
     dataset.require_usable()
     if options.out:
         reports.write_sample_sheets(dataset, options.out)

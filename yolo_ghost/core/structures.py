@@ -15,6 +15,8 @@ class Annotations:
     difficult: Flags
     crowd: Flags
     area: Floats
+    # The boxes as they were labelled, where some had to be clipped or dropped.
+    unrepaired: "Annotations | None" = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -23,6 +25,11 @@ class Annotations:
     def counted(self) -> Flags:
         """The objects that a detector has to find."""
         return ~(self.difficult | self.crowd)
+
+    @property
+    def as_labelled(self) -> "Annotations":
+        """What scores are measured against, so that they equal those of other tools."""
+        return self if self.unrepaired is None else self.unrepaired
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,246 +1,255 @@
-"""Recognising a data set from its files. Each split is read only when it is asked for."""
+"""From what the user named to the parts of each split."""
 
+import os
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
+from yolo_ghost.core import limits
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.names import read_names
-from yolo_ghost.core.text import read_lines, read_yaml
-from yolo_ghost.data.description import DataYaml
-from yolo_ghost.data.formats.coco import is_coco, read_coco
-from yolo_ghost.data.formats.lines import has_boxes, is_listing, read_listing
-from yolo_ghost.data.pairing import IMAGE_FOLDERS, LabelPairing, label_files_near
-from yolo_ghost.data.samples import SPLIT_WORDS, ReadContext, Sample, split_named
-from yolo_ghost.media.images import find_images
+from yolo_ghost.core.text import read_text
+from yolo_ghost.data.class_lists import adopt, agree, find_class_list, is_usual, lists_in
+from yolo_ghost.data.context import Names, ReadContext
+from yolo_ghost.data.description import DESCRIPTION_SUFFIXES, Description, is_description
+from yolo_ghost.data.file_kinds import (
+    IMAGE_FOLDERS,
+    Contents,
+    Kind,
+    folder_of,
+    has_boxes,
+    is_within,
+    stem,
+    suffix,
+)
+from yolo_ghost.data.folder import Folder, require_parts
+from yolo_ghost.data.inventory import Scopes, absolute, ancestors, without
+from yolo_ghost.data.labels import Labels
+from yolo_ghost.data.samples import Part, split_named
+from yolo_ghost.data.split_lists import ListReader, voc_root
 
-Loader = Callable[[], list[Sample]]
-Layout = dict[str, list[Loader]]
-# Where the commands write by default. Drawings in it are not data.
-OUTPUT_FOLDER = "runs"
 
-
-def recognise(path: Path, reading: ReadContext, images: Path | None = None) -> Layout:
+def recognise(path: Path, reading: ReadContext, images: str | None = None) -> list[Part]:
     if path.is_dir():
-        return _folder(path, reading, images)
+        return _folder(absolute(path), reading, images)
     if not path.is_file():
         raise InputError(f"{path}: no such folder or file")
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return _described(path, reading)
-    split = split_named(path.stem) or split_named(path.parent.name) or "train"
-    if path.suffix.lower() == ".json":
-        return {split: [partial(read_coco, path, images, reading)]}
-    if path.suffix.lower() != ".txt":
+    file = absolute(path)
+    if suffix(file) in DESCRIPTION_SUFFIXES:
+        return _described(Description(Path(file)), folder_of(file), reading)
+    split = split_named(path.stem) or split_named(path.parent.name)
+    if not split and suffix(file) == ".xml":
+        contents: Contents = defaultdict(list, {Kind.COLLECTION: [file]})
+        return Folder(folder_of(file), contents, Labels(reading, images)).parts()
+    parts = [_file(split or "train", file, reading, images)]
+    if split == "train" and suffix(file) == ".txt" and not voc_root(file):
+        for other in ("val", "valid", "test"):
+            sibling = Path(file).with_name(path.name.replace("train", other))
+            if sibling.name != path.name and sibling.is_file():
+                parts.append(_file(split_named(other) or other, str(sibling), reading, images))
+    return parts
+
+
+def _file(split: str, path: str, reading: ReadContext, images: str | None) -> Part:
+    """A file of labels, or a list of images."""
+    labels = Labels(reading, images)
+    if suffix(path) in (".json", ".xml"):
+        return labels.collection_part(split, path)
+    if suffix(path) not in (".txt", ".list"):
         raise InputError(
-            f"{path}: a data set is a folder, a COCO .json, a .yaml, or a .txt list of images"
+            f"{path}: a data set is a folder, a COCO .json, a CVAT .xml, a .yaml, "
+            "a Darknet .data, or a .txt list of images"
         )
-    if path.absolute().parent.parent.name == "ImageSets":
-        return {split: [partial(_voc_set, path.absolute().parents[2], path, None, reading)]}
-    _find_class_list(path.parent, reading)
-    layout: Layout = {split: [partial(_listed, path, reading)]}
-    for other in ("val", "test") if split == "train" else ():
-        sibling = path.with_name(path.name.replace("train", other))
-        if sibling != path and sibling.is_file():
-            layout[other] = [partial(_listed, sibling, reading)]
-    return layout
+    folder = folder_of(path)
+    if has_boxes(read_text(Path(path), limits.LARGE_TEXT_BYTES)):
+        inner = reading.inventory.listing(folder).folders
+        below = [os.path.join(name, "classes.txt") for name in inner]
+        known = [*lists_in(folder, reading), *filter(os.path.isfile, below)]
+        find_class_list([folder], known, True, reading)
+        return labels.collection_part(split, path)
+    if root := voc_root(path):
+        labels.add_files(reading.inventory.contents(root))
+    return labels.part(split, path, ListReader(images or root or folder, labels).read(path))
 
 
-def _joined(layouts: list[Layout]) -> Layout:
-    joined: Layout = defaultdict(list)
-    for layout in layouts:
-        for split, loaders in layout.items():
-            joined[split] += loaders
-    return dict(joined)
+def _folder(top: str, reading: ReadContext, images: str | None) -> list[Part]:
+    """Each description reads the folder that it speaks for. The rest is read by its names."""
+    contents = reading.inventory.audit(top)
+    described = _descriptions(top, contents, reading)
+    rest = without(contents, described) if described else contents
+    has_rest = not described or bool(rest[Kind.IMAGE] or rest[Kind.COLLECTION])
+    joins = len(described) + has_rest > 1
+    parts = []
+    for scope, description in described.items():
+        inner = reading.joined(scope) if joins else reading
+        _refuse_other_classes(description, scope, inner)
+        parts += _described(description, scope, inner)
+    labels = Labels(reading.joined(top) if joins else reading, images)
+    is_labelled = rest[Kind.LABEL_FILE] or rest[Kind.COLLECTION]
+    if has_rest and (is_labelled or not described):
+        parts += Folder(top, rest, labels).parts()
+    return require_parts(parts, top, labels)
 
 
-def _shallow(folder: Path, *patterns: str) -> list[Path]:
-    return [
-        path
-        for pattern in patterns
-        for path in sorted(folder.glob(pattern))
-        if not path.name.startswith(".")
-    ]
+def _descriptions(top: str, contents: Contents, reading: ReadContext) -> dict[str, Description]:
+    """The outermost ones, by the folder that each speaks for."""
+    inventory = reading.inventory
+    paths = contents[Kind.DESCRIPTION]
+    scopes = Scopes(contents[Kind.IMAGE] if paths else (), top)
+    by_scope = defaultdict(list)
+    for path in paths:
+        if not is_description(path):
+            inventory.ignored[path] = "settings"
+        elif (scope := scopes.of(path)) not in reading.described_folders:
+            by_scope[scope].append(path)
+    chosen: dict[str, Description] = {}
+    for scope, rivals in sorted(by_scope.items()):
+        is_inner = not chosen.keys().isdisjoint(ancestors(scope, top))
+        if not is_inner and (found := _readable(rivals, scope, reading)):
+            chosen[scope] = _agreed(found)
+            inventory.used.update(str(description.path) for description in found)
+    return chosen
 
 
-def _find_class_list(folder: Path, reading: ReadContext) -> None:
-    if reading.names is not None:
-        return
-    found = _shallow(folder, "classes.txt") or _shallow(folder, "*.names", "*_classes.txt")[:1]
-    lists = {
-        read_names(path): path
-        for path in found or _shallow(folder, "*/classes.txt", "*/*/classes.txt")
-    }
-    # labelImg's lists grow as classes are met, so one may be the start of another.
-    longest = reading.names = max(lists, key=len, default=None)
-    for names, path in lists.items():
-        if longest and names != longest[: len(names)]:
-            raise InputError(
-                f"{path}: numbers the classes differently from {lists[longest]}; "
-                "join the folders with `roots` in a YAML file"
-            )
-
-
-def _folder(folder: Path, reading: ReadContext, images: Path | None) -> Layout:
-    for path in _shallow(folder, "data.y*ml", "*.yaml", "*.yml"):
-        if path.resolve() not in reading.descriptions and read_yaml(path).keys() & {
-            "names",
-            "roots",
-            "train",
-        }:
-            return _described(path, reading)
-    _find_class_list(folder, reading)
-    voc_roots = next(
-        filter(None, (_shallow(folder, "*/" * depth + "ImageSets/Main") for depth in range(4))), []
-    )
-    if layout := _joined([_voc_sets(sets, reading) for sets in voc_roots]):
-        return layout
-    if found := [path for path in _shallow(folder, "*.json", "*/*.json") if is_coco(path)]:
-        instances = [path for path in found if path.name.startswith("instances")]
-        return _joined([recognise(path, reading, images) for path in instances or found])
-    listings = [
-        path for path in _shallow(folder, "*.txt") if split_named(path.stem) and is_listing(path)
-    ]
-    if listings:
-        return _joined(
-            [{split_named(path.stem) or "": [partial(_listed, path, reading)]} for path in listings]
-        )
-    # An archive often unpacks into a folder of its own.
-    inner = [path for path in _shallow(folder, "*") if path.name not in (OUTPUT_FOLDER, "__MACOSX")]
-    wrapped = len(inner) == 1 and inner[0].is_dir() and not inner[0].is_symlink()
-    if wrapped and inner[0].name.lower() not in IMAGE_FOLDERS and not split_named(inner[0].name):
-        return _folder(inner[0], reading, images)
-    return _paired_folder(folder, reading)
-
-
-def _paired_folder(folder: Path, reading: ReadContext) -> Layout:
-    """Images and label files anywhere below; the folders' names give the splits."""
-    folder = folder.resolve() if ".." in folder.parts else folder.absolute()
-    depth = len(folder.parts)
-    images = [path for path in find_images(folder) if path.parts[depth] != OUTPUT_FOLDER]
-    images = [
-        path for path in images if IMAGE_FOLDERS & {part.lower() for part in path.parts[depth:-1]}
-    ] or images
-    if not images:
-        raise InputError(f"{folder}: holds no images, COCO JSON or data.yaml")
-    pairing = LabelPairing(images, label_files_near([folder]))
-    for path in pairing.unused:
-        reading.note(path, "belongs to no one image, so its labels are not used")
-    splits = defaultdict(list)
-    for image in images:
-        named = filter(None, map(split_named, image.parts[depth:-1]))
-        splits[next(named, "train")].append(image)
-    return {split: [partial(pairing.read, members, reading)] for split, members in splits.items()}
-
-
-def _voc_sets(sets: Path, reading: ReadContext) -> Layout:
-    files = [
-        path
-        for path in _shallow(sets, "*.txt")
-        if path.stem.lower() in SPLIT_WORDS and read_lines(path)
-    ]
-    # `train` comes last, and so wins over `trainval`.
-    lists = {
-        SPLIT_WORDS[path.stem.lower()]: path
-        for path in sorted(files, key=lambda path: -len(path.stem))
-    }
-    return {
-        split: [
-            partial(
-                _voc_set,
-                sets.parent.parent,
-                path,
-                lists.get("val") if path.stem.lower() == "trainval" else None,
-                reading,
-            )
-        ]
-        for split, path in lists.items()
-    }
-
-
-def _voc_set(root: Path, listing: Path, without: Path | None, reading: ReadContext) -> list[Sample]:
-    folders = [path for path in root.iterdir() if path.name.lower() in IMAGE_FOLDERS]
-    inside = {
-        image.relative_to(folder).as_posix(): image
-        for folder in folders
-        for image in find_images(folder)
-    }
-    by_name = {name: image for image in inside.values() for name in (image.stem, image.name)}
-    by_name |= {name.rpartition(".")[0]: image for name, image in inside.items()} | inside
-    left_out = {name for _, name in read_lines(without)} if without else set()
-    images: dict[Path, None] = {}
-    for number, line in read_lines(listing):
-        name = line.replace("\\", "/")
-        image = by_name.get(name) or by_name.get(name.rpartition("/")[2])
-        if image is None:
-            reading.fail(
-                listing, f"line {number}: no image {name!r} in {root / 'JPEGImages'}", "skipped"
-            )
-        elif line not in left_out:
-            images[image] = None
-    return LabelPairing(list(images), label_files_near(folders)).read(images, reading)
-
-
-def _listed(listing: Path, reading: ReadContext) -> list[Sample]:
-    samples = read_listing(listing, reading)
-    images = [Path(sample.image) for sample in samples]
-    if has_boxes(listing):
-        reading.formats.add("lines")
-        return samples
-    return LabelPairing(images, label_files_near(image.parent for image in images)).read(
-        images, reading
-    )
-
-
-def _described(path: Path, reading: ReadContext) -> Layout:
-    description = DataYaml(path)
-    reading.descriptions.add(path.resolve())
-    reading.names = reading.names or description.names()
-    reading.keypoints = "kpt_shape" in description.values
-    images = next(iter(description.paths("images")), None)
-
-    def layout_of(target: Path, part: ReadContext) -> Layout:
-        if target.suffix.lower() in (".yaml", ".yml"):
-            raise InputError(f"{path}: names another YAML file, {target}; name its folder instead")
-        return recognise(target, part, images)
-
-    def as_split(split: str, target: Path) -> Layout:
-        inner = layout_of(target, reading)
-        is_one_split = split_named(target.name) or target.name.lower() in IMAGE_FOLDERS
-        if target.is_file():
-            return {split: next(iter(inner.values()))}
-        if is_one_split or len(inner) == 1:
-            return {split: [loader for loaders in inner.values() for loader in loaders]}
-        if split not in inner:
-            raise InputError(f"{path}: {target} has no {split} split, only {' and '.join(inner)}")
-        return {split: inner[split]}
-
-    # Each root numbers its classes by its own list, where it has one.
-    roots = {root: replace(reading, names=None) for root in description.paths("roots")}
-    layouts = [layout_of(root, part) for root, part in roots.items()]
-    if roots and not reading.names:
-        reading.names = (
-            tuple(dict.fromkeys(name for part in roots.values() for name in part.names or ()))
-            or None
-        )
-    _find_class_list(path.parent, reading)
-    for part in roots.values():
-        part.names = part.names or reading.names
-    for key in ("train", "val", "valid", "validation", "test"):
+def _readable(paths: list[str], scope: str, reading: ReadContext) -> list[Description]:
+    """One in a folder of its own, as in a cloned project, may be for some other data set."""
+    found = []
+    for path in paths:
         try:
-            layouts += [as_split(SPLIT_WORDS[key], target) for target in description.paths(key)]
+            description = Description(Path(path))
+            if folder_of(path) != scope:
+                description.paths("train")
+            found.append(description)
         except InputError as error:
-            # Roboflow names these folders even where it exports none.
-            if key != "test" and description.values.get(key) != "../valid/images":
+            if folder_of(path) == scope:
                 raise
-            reading.note(
-                path, f"{str(error).removeprefix(f'{path}: ')}, so there is no {key} split"
+            reading.inventory.leave([path], str(error).removeprefix(f"{path}: "))
+    return found
+
+
+def _agreed(descriptions: list[Description]) -> Description:
+    """The fullest one, if the others say nothing else."""
+    meanings = {description: description.meaning() for description in descriptions}
+    fullest = max(meanings, key=lambda description: len(meanings[description]))
+    for other, meaning in meanings.items():
+        if topics := [key for key, value in meaning.items() if meanings[fullest].get(key) != value]:
+            raise InputError(
+                f"{fullest.path} and {other.path} disagree about {' and '.join(topics)}; "
+                "give the right one as --data"
             )
-    if not layouts:
-        return _folder(path.parent, reading, images)
+    return fullest
+
+
+def _refuse_other_classes(description: Description, scope: str, reading: ReadContext) -> None:
+    contents, names = reading.inventory.contents(scope), description.names()
+    numbered = any(suffix(path) == ".txt" for path in contents[Kind.LABEL_FILE])
+    if not names or not numbered or reading.given_names or description.paths("roots"):
+        return
+    for path in filter(is_usual, contents[Kind.CLASS_LIST]):
+        if not agree(names, read_names(Path(path))):
+            raise InputError(
+                f"{description.path} and {path} number the classes differently; "
+                "give the first as --data, or the second as --classes"
+            )
+
+
+def _adopt_settings(description: Description, reading: ReadContext) -> None:
+    reading.task = description.task() or reading.task
+    reading.label_format = description.label_format() or reading.label_format
+    if renaming := description.renaming():
+        reading.renamings = (renaming, *reading.renamings)
+        reading.all_renamings.append(renaming)
+    if not reading.given_names and (names := description.names()):
+        reading.given_names = names
+        reading.declare_list(names, description.names_file() or description.path)
+
+
+def _described(description: Description, scope: str, reading: ReadContext) -> list[Part]:
+    path, inventory = description.path, reading.inventory
+    reading.top = scope
+    reading.described_folders.add(scope)
+    inventory.used.add(str(path))
+    _adopt_settings(description, reading)
+    images = next(map(str, description.paths("images")), None)
+    roots = description.paths("roots")
+    parts = [part for root in roots for part in _root(root, description, reading, images)]
+    for key, split in description.split_keys().items():
+        for target in _targets(description, key, reading):
+            parts += _as_split(split, str(target), description, reading, images)
+    if not parts:
+        return _folder(scope, reading, images)
+    if roots:
+        return parts
     # Older Roboflow exports have a test folder that their data.yaml does not mention.
-    unlisted = path.parent / "test" / "images"
-    if "test" not in description.values and not roots and find_images(unlisted):
-        layouts.append(as_split("test", unlisted))
-    return _joined(layouts)
+    unlisted = os.path.join(scope, "test", "images")
+    if "test" not in description.values and os.path.isdir(unlisted):
+        found = inventory.contents(unlisted)[Kind.IMAGE]
+        if found and inventory.used.isdisjoint(found):
+            parts += _as_split("test", unlisted, description, reading, images)
+    # A YAML of another name often lies among several data sets, or in a home folder.
+    is_its_folder = stem(str(path)).lower() in ("data", "dataset", "obj")
+    if is_its_folder and all(is_within(part.origin, scope) for part in parts):
+        inventory.audit(scope)
+    for kind in (Kind.IMAGE, Kind.LABEL_FILE):
+        inventory.leave(inventory.audited(kind), f"no split of {path.name} has it, or its image")
+    return parts
+
+
+def _targets(description: Description, key: str, reading: ReadContext) -> list[Path]:
+    try:
+        return description.paths(key)
+    except InputError as error:
+        # Roboflow names these folders even where it exports none.
+        if key != "test" and description.values[key] != "../valid/images":
+            raise
+        cause = str(error).removeprefix(f"{description.path}: ")
+        reading.note(description.path, f"{cause}, so there is no {key} split")
+        return []
+
+
+def _refuse_description(target: str, description: Description) -> None:
+    if suffix(target) in DESCRIPTION_SUFFIXES and os.path.isfile(target):
+        cause = f"names another YAML file, {target}; name its folder instead"
+        raise InputError(f"{description.path}: {cause}")
+
+
+def _root(
+    root: Path, description: Description, reading: ReadContext, images: str | None
+) -> list[Part]:
+    """It numbers its classes by its own list, where it has one."""
+    _refuse_description(str(root), description)
+    inner = reading.joined(str(root if root.is_dir() else root.parent))
+
+    def outer_names() -> Names | None:
+        beside = reading.joined(reading.top)
+        if not beside.names:
+            adopt(lists_in(beside.top, beside), beside)
+        return beside.names
+
+    inner.given_names, inner.outer_names = None, outer_names
+    return recognise(root, inner, images)
+
+
+def _as_split(
+    split: str, target: str, description: Description, reading: ReadContext, images: str | None
+) -> list[Part]:
+    _refuse_description(target, description)
+    if os.path.isfile(target):
+        return [_file(split, target, reading, images)]
+    name = os.path.basename(target)
+    if split_named(name) or name.lower() in IMAGE_FOLDERS:
+        labels = Labels(reading, images)
+        parts = Folder(target, reading.inventory.audit(target), labels, split).parts()
+        if split == "test" and not parts:
+            reading.note(target, "holds no images, so there is no test split")
+            return []
+        return require_parts(parts, target, labels)
+    parts = _folder(target, reading, images)
+    present = dict.fromkeys(part.split for part in parts)
+    if len(present) == 1:
+        return [part._replace(split=split) for part in parts]
+    if split not in present:
+        cause = f"{target} has no {split} split, only {' and '.join(present)}"
+        raise InputError(f"{description.path}: {cause}")
+    for part in (part for part in parts if part.split != split):
+        reading.inventory.ignored[part.origin] = f"{description.path.name} takes another split"
+    return [part for part in parts if part.split == split]

@@ -1,31 +1,47 @@
 """What a reader hands over: labels as the files give them, before any checking."""
 
 import re
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.structures import Identifier
 
 SPLITS = ("train", "val", "test")
+# Where two formats give an image the same labels, the earlier one is kept: it says more.
+FORMATS = ("coco", "cvat", "voc", "labelme", "lines", "yolo")
 SPLIT_WORDS = {
     "train": "train", "training": "train", "trainval": "train",
-    "val": "val", "valid": "val", "validation": "val",
-    "test": "test", "testing": "test",
+    "val": "val", "valid": "val", "validation": "val", "validate": "val", "minival": "val",
+    "test": "test", "testing": "test", "tests": "test",
 }  # fmt: skip
+# People use these for either kind of split, and in names that are no split's.
+VAGUE_WORDS = {"dev": "val", "eval": "val", "evaluation": "val", "holdout": "test"}
+_FILLER = re.compile("(dataset|data|set|split|list|images?|imgs?|labels?|annotations?|instances)$")
+
+
+def name_words(name: str) -> list[str]:
+    """The words that tell names apart: `val` for `ValSet`, `val2017` and `val_images`."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    words = (_FILLER.sub("", word) for word in re.findall(r"[^\W\d_]+", spaced))
+    return ["trainval"] if re.fullmatch(r"train[ _-]val\d*", spaced) else list(filter(None, words))
 
 
 def split_named(name: str) -> str | None:
     """The one split in a name such as `valid`, `instances_train2017` or `2007_test`."""
-    splits = {
-        SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS
-    }
-    return splits.pop() if len(splits) == 1 else None
+    words = name_words(name)
+    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else VAGUE_WORDS.get("".join(words))
+
+
+def is_only_split(name: str) -> bool:
+    """True for `val2017`, and false for `test_tube`."""
+    word = "".join(name_words(name))
+    return word in SPLIT_WORDS or word in VAGUE_WORDS
 
 
 class Problem(NamedTuple):
-    """A `note` leaves the image in use, `skipped` leaves it out, and `fatal` stops the command."""
+    """A `note` lets the command go on, `skipped` leaves an image out, and `fatal` stops it."""
 
     file: str
     message: str
@@ -50,57 +66,22 @@ class Box(NamedTuple):
 
 @dataclass(slots=True)
 class Sample:
+    """An image without a label file has no format."""
+
     image: str
     label_file: str
+    format: str
     boxes: list[Box]
     id: Identifier | None = None
     declared_size: tuple[float, float] | None = None
     units: Literal["pixels", "one-based", "fractions"] = "pixels"
+    # The name of its split, where a label file gives one for each image.
+    subset: str | None = None
 
 
-@dataclass
-class ReadContext:
-    """Readers add to one of these, so that several roots can make one data set."""
+class Part(NamedTuple):
+    """Some of a split, and the file or folder that put it there. It is read only if needed."""
 
-    names: tuple[str, ...] | None = None
-    needs_images: bool = True
-    keypoints: bool = False
-    descriptions: set[Path] = field(default_factory=set)
-    formats: set[str] = field(default_factory=set)
-    category_ids: dict[str, Identifier] = field(default_factory=dict)
-    problems: list[Problem] = field(default_factory=list)
-    dropped_boxes: list[Problem] = field(default_factory=list)
-
-    def drop(self, file: object, place: int, cause: str) -> None:
-        self.dropped_boxes.append(
-            Problem(str(file), f"{_place(file, place)}: box dropped: {cause}")
-        )
-
-    def repair(self, file: object, place: int, cause: str) -> None:
-        self.note(file, f"{_place(file, place)}: box repaired: {cause}")
-
-    def note(self, file: object, message: str) -> None:
-        self.problems.append(Problem(str(file), message))
-
-    def fail(self, file: object, message: object, severity: Literal["skipped", "fatal"]) -> None:
-        self.problems.append(Problem(str(file), str(message).removeprefix(f"{file}: "), severity))
-
-    def class_name(self, index: float, file: object, line: int) -> str | None:
-        if self.names is None:
-            raise InputError(
-                f"{file}: its classes are numbers, and no class list was found; "
-                "give one with --classes FILE, or put a classes.txt beside the labels"
-            )
-        if index.is_integer() and 0 <= index < len(self.names):
-            return self.names[int(index)]
-        self.fail(
-            file,
-            f"line {line}: class {index:g} is not in the class list, which runs from 0 to "
-            f"{len(self.names) - 1}",
-            "fatal",
-        )
-        return None
-
-
-def _place(file: object, place: int) -> str:
-    return f"annotation {place}" if str(file).lower().endswith(".json") else f"line {place}"
+    split: str
+    origin: str
+    load: Callable[[], list[Sample]]

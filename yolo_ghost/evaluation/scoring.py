@@ -197,7 +197,7 @@ def score(
     require_boxes(records, "this split", dataset.path)
     caps = caps_for(records, max_detections)
     coco = coco_scores(records, found, len(dataset.names), caps.per_class)
-    curves = voc.curves([record.annotations for record in records], found)
+    curves = voc.curves([record.annotations.as_labelled for record in records], found)
     conf, f1 = voc.best_f1(list(curves.values()))
     # The model's own cap, or none for a file of detections.
     caps = caps._replace(per_image=settings.get("max_detections", 0))

@@ -85,7 +85,8 @@ def coco_scores(
     # pycocotools breaks ties between equal scores by the order of the image ids.
     keys = [(isinstance(record.id, str), record.id) for record in records]
     order = sorted(range(len(records)), key=keys.__getitem__)
-    truths, found = [records[row].annotations for row in order], [found[row] for row in order]
+    truths = [records[row].annotations.as_labelled for row in order]
+    found = [found[row] for row in order]
     objects = {
         "image_id": _owners(truths),
         "bbox": to_xywh(np.concatenate([truth.xyxy for truth in truths])),

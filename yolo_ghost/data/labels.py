@@ -1,0 +1,108 @@
+"""Where the labels of each image are, whatever their format."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from yolo_ghost.data.class_lists import find_class_list
+from yolo_ghost.data.context import ReadContext
+from yolo_ghost.data.file_kinds import Contents, Kind, folder_of, suffix
+from yolo_ghost.data.formats.coco import read_coco
+from yolo_ghost.data.formats.cvat import read_cvat
+from yolo_ghost.data.formats.labelme import read_labelme
+from yolo_ghost.data.formats.lines import read_annotation_lines
+from yolo_ghost.data.formats.voc import read_voc
+from yolo_ghost.data.formats.yolo import read_yolo
+from yolo_ghost.data.pairing import pair_labels
+from yolo_ghost.data.samples import Part, Sample
+
+_OF_ONE_IMAGE = {
+    ".txt": ("yolo", read_yolo),
+    ".xml": ("voc", read_voc),
+    ".json": ("labelme", read_labelme),
+}
+_OF_MANY_IMAGES = {
+    ".txt": ("lines", read_annotation_lines),
+    ".xml": ("cvat", read_cvat),
+    ".json": ("coco", read_coco),
+}
+
+
+class Labels:
+    def __init__(self, reading: ReadContext, image_folder: str | None = None) -> None:
+        self.reading = reading
+        self.files: dict[str, list[str]] = {}
+        self.collected: dict[str, list[Sample]] = defaultdict(list)
+        self._image_folder = image_folder
+        self._searched: set[str] = set()
+
+    def __contains__(self, image: str) -> bool:
+        return image in self.files or image in self.collected
+
+    def in_chosen_format(self, paths: Iterable[str], kind: Kind) -> list[str]:
+        formats = _OF_ONE_IMAGE if kind is Kind.LABEL_FILE else _OF_MANY_IMAGES
+        chosen = []
+        for path in paths:
+            if self.reading.reads(formats[suffix(path)][0]):
+                chosen.append(path)
+            else:
+                self.reading.inventory.ignored[path] = "not the chosen label_format"
+        return chosen
+
+    def add_files(self, contents: Contents, collections: Sequence[str] = ()) -> None:
+        """Pair the images with their label files, and find the class list for those."""
+        images = contents[Kind.IMAGE]
+        pairs = pair_labels(
+            images, self.in_chosen_format(contents[Kind.LABEL_FILE], Kind.LABEL_FILE)
+        )
+        self.files |= pairs
+        owners: dict[str, str] = {}
+        for image, (path, *_) in pairs.items():
+            if owners.setdefault(path, image) != image:
+                self.reading.note(path, f"gives its labels to both {owners[path]} and {image}")
+        self._searched.update(map(folder_of, images))
+        sources = [*collections, *(path for paths in pairs.values() for path in paths)]
+        numbered = any(suffix(path) == ".txt" for path in sources)
+        find_class_list(map(folder_of, sources), contents[Kind.CLASS_LIST], numbered, self.reading)
+
+    def read_collection(self, path: str) -> list[Sample]:
+        reading = self.reading
+        read = _OF_MANY_IMAGES[suffix(path)][1]
+        samples = reading.rename_boxes(read(Path(path), self._image_folder, reading))
+        reading.unread_collections.discard(path)
+        reading.inventory.used.update([path], (sample.image for sample in samples))
+        return samples
+
+    def add_collection(self, path: str) -> list[str]:
+        """Read it now, and return its images."""
+        samples = self.read_collection(path)
+        for sample in samples:
+            self.collected[sample.image].append(sample)
+        return list(dict.fromkeys(sample.image for sample in samples))
+
+    def collection_part(self, split: str, path: str) -> Part:
+        self.reading.inventory.used.add(path)
+        self.reading.unread_collections.add(path)
+        return Part(split, path, partial(self.read_collection, path))
+
+    def part(self, split: str, origin: str, images: Sequence[str]) -> Part:
+        inventory = self.reading.inventory
+        for folder in sorted({folder_of(image) for image in images if image not in self}):
+            if folder not in self._searched:
+                self.add_files(inventory.contents(folder))
+        inventory.used.update([origin], images)
+        inventory.used.update(path for image in images for path in self.files.get(image, ()))
+        return Part(split, origin, partial(self._read, images))
+
+    def _read(self, images: Iterable[str]) -> list[Sample]:
+        samples: list[Sample] = []
+        for image in images:
+            if image not in self:
+                self.reading.note(image, "has no label file, and so is background")
+                samples.append(Sample(image, image, "", []))
+            samples += self.collected.get(image, ())
+            for path in self.files.get(image, ()):
+                if sample := _OF_ONE_IMAGE[suffix(path)][1](image, Path(path), self.reading):
+                    samples += self.reading.rename_boxes([sample])
+        return samples
