@@ -4,6 +4,7 @@ BIN := .venv/bin
 ENVS ?= build/envs
 # For the tracking example. Its own requirements would replace the headless OpenCV.
 TRACKERS := --no-deps trackers==2.6.1
+PYTEST := -m pytest -n 2 --dist worksteal
 
 .PHONY: test demo lint env-newest env-oldest test-newest test-oldest
 
@@ -14,7 +15,7 @@ TRACKERS := --no-deps trackers==2.6.1
 	touch $@
 
 test: .venv/installed
-	$(BIN)/python -m pytest
+	$(BIN)/python $(PYTEST)
 
 # Constraints: none for the newest, and each lower bound of pyproject.toml for the oldest.
 CONSTRAINTS_newest := true
@@ -27,7 +28,7 @@ env-newest env-oldest: env-%:
 	$(ENVS)/$*/bin/pip install --quiet $(TRACKERS)
 
 test-newest test-oldest: test-%: env-%
-	$(ENVS)/$*/bin/python -m pytest
+	$(ENVS)/$*/bin/python $(PYTEST)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ EXPORTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--model", type=Path)
+    parser.add_argument("--model")
     options = parser.parse_args()
     print_machine()
     setups = {"torch, float32": (options.model, "torch"), "the default": (options.model, "auto")}

@@ -27,8 +27,8 @@ from benchmarks.harness import (
 )
 from benchmarks.peers import peer_file
 from yolo_ghost.core.privacy import import_quietly
-from yolo_ghost.core.storage import bundled_model
 from yolo_ghost.inference.prediction import PredictionRun
+from yolo_ghost.inference.runtimes.choice import model_file
 from yolo_ghost.media.sources import expand
 
 SQUARE, PHOTO, WIDE = (SIZE, SIZE), (320, SIZE), (256, SIZE)
@@ -173,7 +173,7 @@ def main() -> None:
         "--data", type=Path, required=True, help="a data set with the model's classes"
     )
     parser.add_argument("--video", type=Path, required=True)
-    parser.add_argument("--model", type=Path, default=bundled_model())
+    parser.add_argument("--model")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="run the rows whose name matches this pattern")
     options = parser.parse_args()
@@ -209,7 +209,7 @@ def main() -> None:
     )
     tasks = {name: task for name, task in tasks.items() if re.search(options.only, name)}
 
-    models = {"ours": options.model.absolute(), "classic": apart(classic_model, square)}
+    models = {"ours": model_file(options.model).absolute(), "classic": apart(classic_model, square)}
     columns = OURS + FASTEST + OTHERS + ["yolo11n onnxruntime"]
     results = {}
     with ExitStack() as stack:

@@ -1,12 +1,20 @@
-# COCO 2017, on a GPU. docs/training.md says where to get the data.
-init: imagenet
+# The recipe of the bundled `coco` detector, whose commands are in model_data/README.md.
+init: bundled
 size: 416
-epochs: 300
-batch: 64
-learning_rate: 0.002
-weight_decay: 0.03
-freeze: 0.003
-frozen_stages: 0
-backbone_rate: 1.0
+start_size: 0.7
+epochs: 30
+batch: 32
+learning_rate: 0.004
+freeze: 0
+backbone_rate: 0.6
+repeat_threshold: 0.03
+# Darknet's. k-means would spend four of the nine on COCO's boxes of under 25 pixels.
+anchors: 12,16, 19,36, 40,28, 36,75, 76,55, 72,146, 142,110, 192,243, 459,401
 augment:
-  calm_ending: 0.05
+  mosaic: 0.3
+  scale: 0.3
+  # These two teach it objects seen from above.
+  aspect: 0.9
+  turn: 0.04
+  saturation: 0.4
+  value: 0.3

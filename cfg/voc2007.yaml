@@ -1,4 +1,4 @@
-# The bundled detector: VOC2007 trainval alone, on a CPU. model_data/README.md has its commands.
+# The bundled `voc` detector: VOC2007 trainval alone, on a CPU. model_data/README.md has its commands.
 size: 416
 epochs: 10
 batch: 16

@@ -14,6 +14,9 @@ from yolo_ghost.core.concurrency import limit_spinning
 from yolo_ghost.data.synthetic import write_shapes
 
 limit_spinning()
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Two workers with a thread for each core would slow each other several times.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

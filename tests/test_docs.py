@@ -27,12 +27,12 @@ def workspace(trained, random, monkeypatch):
     write_video("clip.mp4", [draw_shapes(random, 160, 128)[0]] * 3)
     Path("runs/train").mkdir(parents=True)
     shutil.copy(trained.best, "runs/train")
-    train = api.train
-    monkeypatch.setattr(
-        api,
-        "train",
-        lambda data, **options: train(data, **options | {"minutes": None, "epochs": 1, "size": 64}),
-    )
+    train, short = api.train, {"minutes": None, "epochs": 1, "size": 64}
+
+    def shortened(data, **options):
+        return train(data, **options if options.get("resume") else options | short)
+
+    monkeypatch.setattr(api, "train", shortened)
 
 
 @pytest.mark.usefixtures("workspace")

@@ -226,6 +226,14 @@ def test_every_network_recipe_starts_from_bundled_weights(few, cfg, source):
     assert all(torch.equal(ours[f"backbone.{key}"], value.float()) for key, value in theirs.items())
 
 
+@pytest.mark.parametrize(("init", "classes"), [("coco", 80), ("voc", 20)])
+def test_a_bundled_detector_is_chosen_by_name(init, classes):
+    Path(init).mkdir()
+    assert len(find_initial_weights(init, Recipe().model).spec.names) == classes
+    with pytest.raises(InputError, match=f"no {init} weights fit"):
+        find_initial_weights(init, load_recipe("g-ghostnet").model)
+
+
 def test_anchors_are_fitted_when_the_defaults_suit_badly(few, cli):
     for labels in few.glob("labels/*/*.txt"):
         labels.write_text("0 0.5 0.5 0.9 0.05\n1 0.5 0.2 0.8 0.04\n")
@@ -320,16 +328,16 @@ class Watched:
 def test_workers_share_a_million_boxes_without_copying_them(few):
     """A forked worker copies each page on which it touches a Python object."""
     record = open_dataset(few).splits["train"][0]
-    records = [replace(record, annotations=truth([(1, 1, 50, 50)] * 100)) for _ in range(10_000)]
+    records = [replace(record, annotations=truth([(1, 1, 50, 50)] * 25)) for _ in range(40_000)]
     recipe = Recipe(batch=64, augment={"mosaic": 0})
     batches = BatchDataset(records, ModelSpec(names=["a"], size=32), recipe, 0)
-    keys = [BatchKey(step, 0) for step in range(16)]
+    keys = [BatchKey(step, 0) for step in range(48)]
     workers, own_bytes = zip(
         *load_batches(Watched(batches), keys, 1, torch.device("cpu")), strict=True
     )
     assert len(batches.labels) == 1_000_000 and os.getpid() not in workers
-    # Touching the 1,000 records themselves would copy 4 MB.
-    assert own_bytes[-1] - own_bytes[1] < 1_500_000
+    # Touching the 3,000 records themselves would copy a page each, 12 MB, or more.
+    assert own_bytes[-1] - own_bytes[1] < 8_000_000
 
 
 @pytest.mark.parametrize(("free", "workers"), [(2**30, 16), (64 * 2**20, 1), (2**24, 0)])

@@ -18,7 +18,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     },
     "model": {
         "metavar": "FILE",
-        "help": "a model file or an export (default: the bundled detector)",
+        "help": "a model file, an export, or a bundled detector: coco (default) or voc",
     },
     "cfg": {
         "metavar": "NAME_OR_FILE",

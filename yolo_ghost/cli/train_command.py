@@ -14,7 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the run's folder (default: runs/train, then runs/train-2, ...)",
     )
     parser.add_argument(
-        "--init", metavar="WEIGHTS", help="bundled (default), imagenet, scratch or a file"
+        "--init",
+        metavar="WEIGHTS",
+        help="bundled (default), coco, voc, imagenet, scratch or a file",
     )
     length = parser.add_mutually_exclusive_group()
     length.add_argument(

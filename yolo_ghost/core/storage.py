@@ -21,6 +21,8 @@ from yolo_ghost.core.outputs import PREDICTIONS, Output, OutputKind
 log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
+BUNDLED_MODELS = ("coco", "voc")
+DEFAULT_MODEL = "voc"
 
 
 def shipped(folder: str) -> Path:
@@ -29,12 +31,12 @@ def shipped(folder: str) -> Path:
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
-def bundled_model() -> Path:
-    return shipped("model_data") / "ghostnet_voc.safetensors"
+def bundled_model(name: str = DEFAULT_MODEL) -> Path:
+    return shipped("model_data") / f"ghostnet_{name}.safetensors"
 
 
 def is_bundled(path: Path) -> bool:
-    return path.resolve() == bundled_model().resolve()
+    return any(path.resolve() == bundled_model(name).resolve() for name in BUNDLED_MODELS)
 
 
 def bundled_backbone() -> Path:

@@ -15,7 +15,7 @@ from yolo_ghost.core.spec import (
     BackboneSpec,
     ModelSpec,
 )
-from yolo_ghost.core.storage import bundled_backbone, bundled_model
+from yolo_ghost.core.storage import BUNDLED_MODELS, bundled_backbone, bundled_model
 from yolo_ghost.core.structures import Record
 from yolo_ghost.data.anchors import (
     box_shapes,
@@ -43,6 +43,7 @@ from yolo_ghost.training.recipe import Recipe
 log = logging.getLogger(__name__)
 
 NAMES_LISTED = 20
+BUNDLED_NAMES = (None, "bundled", *BUNDLED_MODELS)
 
 
 class InitialWeights(NamedTuple):
@@ -57,9 +58,9 @@ def _backbone_of(shape: Architecture) -> Architecture:
     return shape.model_copy(update={"neck": "lean", "neck_widths": (8, 8, 8)})
 
 
-def _bundled(shape: Architecture) -> InitialWeights | None:
-    """The bundled detector if it has this shape, or else a bundled backbone that has."""
-    for path in (bundled_model(), bundled_backbone()):
+def _bundled(shape: Architecture, paths: list[Path]) -> InitialWeights | None:
+    """The first that fits: a whole detector of this shape, or else its backbone alone."""
+    for path in paths:
         spec = read_spec(path)
         if spec.architecture == shape:
             return InitialWeights(str(path), spec, read_state(path))
@@ -70,15 +71,18 @@ def _bundled(shape: Architecture) -> InitialWeights | None:
 
 
 def find_initial_weights(init: str | None, shape: Architecture) -> InitialWeights:
-    if init in (None, "bundled") and (bundled := _bundled(shape)):
-        return bundled
-    if init == "bundled":
-        raise InputError("no bundled weights fit this backbone; use --init scratch, or a file")
+    if init in BUNDLED_NAMES:
+        named = init in BUNDLED_MODELS
+        paths = [bundled_model(str(init))] if named else [bundled_model(), bundled_backbone()]
+        if bundled := _bundled(shape, paths):
+            return bundled
+        if init:
+            raise InputError(f"no {init} weights fit this backbone; use --init scratch, or a file")
     if init is None or init == "scratch":
         return InitialWeights("random weights", BackboneSpec(architecture=shape), {})
     path = imagenet_file(shape) if init == "imagenet" else Path(init)
     if not path.is_file():
-        raise InputError(f"--init {init}: not bundled, imagenet, scratch or a file")
+        raise InputError(f"--init {init}: not bundled, coco, voc, imagenet, scratch or a file")
     if path.suffix == ".safetensors" and METADATA_KEY in read_metadata(path):
         return InitialWeights(str(path), read_spec(path), read_state(path))
     state = prefixed("backbone", backbone_state(read_checkpoint(path), path))
@@ -107,7 +111,7 @@ def initial_network(
 ) -> Network:
     classes = {"names": dataset.names, "category_ids": dataset.category_ids}
     spec = ModelSpec.model_validate(dict(initial.spec) | classes | {"architecture": recipe.model})
-    users_model = isinstance(initial.spec, ModelSpec) and recipe.init not in (None, "bundled")
+    users_model = isinstance(initial.spec, ModelSpec) and recipe.init not in BUNDLED_NAMES
     spec = _suited_spec(spec, recipe, records, grow=not (recipe.size or users_model))
     network = build_network(spec, "the recipe")
     with_boxes = {int(label) for record in records for label in record.annotations.labels}

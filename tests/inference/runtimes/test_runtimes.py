@@ -19,11 +19,11 @@ from tests.inference.runtimes.comparing import (
     assert_same_candidates,
     seeded_model,
 )
-from tests.support import PORTRAIT, PORTRAIT_BOX, ROOT
+from tests.support import PORTRAIT, PORTRAIT_BOX, ROOT, write
 from yolo_ghost import Detector, InputError
 from yolo_ghost.core.boxes import pairwise_iou
 from yolo_ghost.core.storage import bundled_model
-from yolo_ghost.inference.runtimes.choice import open_runtime
+from yolo_ghost.inference.runtimes.choice import model_file, open_runtime
 
 
 @pytest.mark.parametrize("name", SPECS)
@@ -149,11 +149,17 @@ def test_an_export_that_differs_from_torch_is_not_written(trained, monkeypatch):
     assert not list(Path().iterdir())
 
 
-def test_the_bundled_detectors_two_forms_are_equal(random):
-    shipped, reference = (
-        open_runtime(bundled_model().with_suffix(".onnx"), "onnxruntime"),
-        open_runtime(None, "torch", "cpu"),
-    )
+def test_a_bundled_detectors_name_gives_way_only_to_a_model():
+    write("voc/images/a.jpg", b"")
+    assert model_file("voc") == bundled_model("voc")
+    own = write("voc/best.safetensors", b"")
+    assert model_file("voc") == own
+
+
+@pytest.mark.parametrize(("name", "classes"), [("coco", 80), ("voc", 20)])
+def test_the_bundled_detectors_two_forms_are_equal(random, name, classes):
+    shipped, reference = open_runtime(name, "onnxruntime"), open_runtime(name, "torch", "cpu")
+    assert len(shipped.spec.names) == classes
     assert shipped.spec == reference.spec
     # The export rounds the weights to float16 once more, after the norms are folded.
     assert_same_candidates(shipped, reference, random, 2 * FLOAT16)

@@ -41,6 +41,16 @@ LAYERS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def two_threads():
+    """So that the work is shared out, however many threads the tests were started with."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+    use_kernels(nn.Identity())
+
+
 def assert_close(ours, theirs, tolerance=2e-4):
     assert (ours - theirs).abs().max() <= tolerance * max(theirs.abs().max(), 1)
 

@@ -9,7 +9,7 @@ from typing import get_args
 
 from yolo_ghost.core.cuda import cuda_works
 from yolo_ghost.core.errors import InputError, MissingExtraError, importing_extra, suggest
-from yolo_ghost.core.storage import PathLike, bundled_model
+from yolo_ghost.core.storage import BUNDLED_MODELS, PathLike, bundled_model
 from yolo_ghost.inference.runtimes.base import Precision, Runtime
 from yolo_ghost.inference.runtimes.graph import open_graph
 
@@ -83,13 +83,16 @@ def _models_in(folder: Path) -> list[Path]:
 def model_file(model: PathLike | None) -> Path:
     """A run's or an export's folder stands for the one model in it."""
     path = Path(model) if model else bundled_model()
+    # A folder named `coco` is more often the data set than a model.
+    if model in BUNDLED_MODELS and not (path.is_file() or (path.is_dir() and _models_in(path))):
+        return bundled_model(str(model))
     if path.is_dir():
         inside = _models_in(path)
         if len(inside) != 1:
             raise InputError(f"{path}: a folder that holds {len(inside)} models; name the file")
         return inside[0]
     if not path.is_file():
-        raise InputError(f"{path}: no such model file")
+        raise InputError(f"{path}: no such model file; the bundled ones are coco and voc")
     if path.suffix in (".pth", ".pt"):
         raise InputError(f"{path}: a pickled checkpoint; convert it with `yolo-ghost import` first")
     return path
