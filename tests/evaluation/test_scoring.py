@@ -121,7 +121,8 @@ def labelled():
 )
 def test_results_in_another_convention(labelled, entry, ap, said, caplog):
     assert scored(labelled, entry).ap == pytest.approx(ap)
-    assert said in caplog.text and bool(said) == bool(caplog.text)
+    warnings = "".join(line.message for line in caplog.records if line.levelname == "WARNING")
+    assert said in warnings and bool(said) == bool(warnings)
 
 
 def test_one_wrong_class_is_no_other_numbering(labelled):
