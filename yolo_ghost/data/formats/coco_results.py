@@ -159,7 +159,9 @@ def results_json(
     text = io.BytesIO()
     text.write(b"[")
     for image_id, image in zip(image_ids, found, strict=True):
-        columns = image.labels, to_xywh(image.xyxy.astype(float)), image.scores
+        # Further digits are only the noise of float32, and a third of the file.
+        boxes = to_xywh(image.xyxy.astype(float)).round(4)
+        columns = image.labels, boxes, image.scores.astype(float).round(10)
         results = [
             {"image_id": image_id, "category_id": category_ids[label], "bbox": box, "score": score}
             for label, box, score in zip(*(column.tolist() for column in columns), strict=True)
