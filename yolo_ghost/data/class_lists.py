@@ -12,7 +12,7 @@ from yolo_ghost.data.file_kinds import Kind, is_class_list, starts_with_numbers
 from yolo_ghost.data.inventory import ancestors
 
 # Tools write these names for other things too, so they serve only where nothing else does.
-_LAST_RESORTS = ("predefined_classes.txt", "labels.txt", "names.txt")
+_LAST_RESORTS = ("predefined_classes.txt", "labels.txt", "label_list.txt", "names.txt")
 
 
 def agree(first: Sequence[str], second: Sequence[str]) -> bool:

@@ -186,8 +186,5 @@ def _judge(path: Path, splits: dict[str, list[Record]], reading: ReadContext) ->
     trained_on = {record.path for record in splits.get("train", ())}
     for split in ("val", "test"):
         if shared := sum(record.path in trained_on for record in splits.get(split, ())):
-            reading.note(
-                path,
-                f"{shared} images are in both train and {split}, so scores on {split} will be "
-                "too high",
-            )
+            both = f"{shared} images are in both train and {split}"
+            reading.note(path, f"{both}, so scores on {split} will be too high")

@@ -9,7 +9,7 @@ from typing import Any
 from yolo_ghost.core.errors import InputError, suggest
 from yolo_ghost.core.names import checked_names, read_names
 from yolo_ghost.core.text import read_yaml
-from yolo_ghost.data.file_kinds import IMAGE_FOLDERS, sniff, suffix
+from yolo_ghost.data.file_kinds import IMAGE_FOLDERS, sniff, stem, suffix
 from yolo_ghost.data.formats.darknet import read_darknet_data
 from yolo_ghost.data.paths import locate
 from yolo_ghost.data.renaming import Renaming
@@ -21,12 +21,18 @@ _SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
 # Other tools add keys of their own, so only a near miss of one of ours is an error.
 _KEYS = (*_SPLIT_KEYS, "path", "roots", "images", "names", "nc", "rename", "drop", "label_format")
 _OTHERS_KEYS = ("name", "trainval", "eval", "format", "crop")
-_TELLING_KEY = re.compile(r"""(?im)(^|[{,] *)["']?(names|roots|train|rename|drop)["']? *[:=]""")
+_TELLING_KEY = re.compile(
+    r"""(?im)(^|[{,] *)["']?(names|roots|train|rename|drop|label_format)["']? *[:=]"""
+)
+
+
+def has_usual_name(path: str) -> bool:
+    return stem(path).lower() in ("data", "dataset", "obj")
 
 
 def is_description(path: str) -> bool:
     """Folders also hold YAML files of settings."""
-    return _TELLING_KEY.search(sniff(path)) is not None
+    return has_usual_name(path) or _TELLING_KEY.search(sniff(path)) is not None
 
 
 class Description:

@@ -13,11 +13,12 @@ from yolo_ghost.media.images import IMAGE_SUFFIXES
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages"})
 LABEL_FOLDERS = frozenset({"labels", "label", "annotations", "annotation", "xmls", "xml"})
 IMAGE_NAME_END = "(?i:" + "|".join(map(re.escape, sorted(IMAGE_SUFFIXES))) + r")(?=\s|$)"
+LIST_SUFFIXES = (".txt", ".list", ".lst")
 SNIFFED_BYTES = 2**16
 
 _CONTAINERS = IMAGE_FOLDERS | LABEL_FOLDERS
 _CLASS_LIST = re.compile(
-    r"(.*(classes|class[_ -]?(names|list)).*|names|labels)\.txt|.*\.(names|labels)"
+    r"(.*(classes|class[_ -]?(names|list)).*|names|labels|label_list)\.txt|.*\.(names|labels)"
 )
 _PROSE = re.compile(r"(readme|licen[cs]e|notes|labelmap|requirements|held_out)(\..*)?\.txt")
 _NOT_LABELS = re.compile(r"(notes|scores|detections)\.json|(metrics|mistakes|per_class)\.csv")
@@ -129,6 +130,8 @@ def _kind(path: str, images: set[tuple[tuple[str, ...], str]]) -> Kind | None:
         return None
     if sniffer := {".txt": _text_kind, ".json": _json_kind, ".xml": _xml_kind}.get(ending):
         return sniffer(path)
+    if ending in LIST_SUFFIXES and split_named(stem(path)):
+        return Kind.IMAGE_LIST
     if ending in (".yaml", ".yml", ".data"):
         return Kind.DESCRIPTION
     if is_class_list(path):

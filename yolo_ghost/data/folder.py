@@ -1,20 +1,30 @@
 """Reading a folder that no file describes: its lists, label files and folders give the splits."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.data.file_kinds import IMAGE_FOLDERS, Contents, Kind, folder_of, is_within, stem
 from yolo_ghost.data.inventory import Scopes, ancestors
 from yolo_ghost.data.labels import Labels
-from yolo_ghost.data.samples import SPLITS, Part, split_named
-from yolo_ghost.data.split_folders import Placed, SplitFolders, refuse_vague, unclear_split
+from yolo_ghost.data.samples import SPLITS, Part, is_only_split, split_named
+from yolo_ghost.data.split_folders import (
+    Placed,
+    SplitFolders,
+    refuse_vague,
+    unclear_split,
+    unwrapped,
+)
 from yolo_ghost.data.split_lists import SplitList, is_trainval, read_split_lists
 from yolo_ghost.media.signature import is_signed
 
 _OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+_WITHHELD = re.compile(r"(test|unlabeled)201\d$")
 _OUTPUT_MARKS = ("last.safetensors", "mistakes.csv")
+ListsByScope = dict[str, list[SplitList]]
 
 
 class Folder:
@@ -28,8 +38,18 @@ class Folder:
         self._labels = labels
         self._split = split
         self._inventory = labels.reading.inventory
+        files = [*contents[Kind.COLLECTION], *contents[Kind.IMAGE_LIST]]
+        folders = set(map(folder_of, [*files, *contents[Kind.IMAGE], *contents[Kind.LABEL_FILE]]))
+        self._unwrapped = unwrapped(top, folders, files)
+        self._named: dict[str, bool] = {}
 
     def parts(self) -> list[Part]:
+        parts = self._parts()
+        if not self._split:
+            self._refuse_unread_splits(parts)
+        return parts
+
+    def _parts(self) -> list[Part]:
         collections = self._collections()
         self._labels.add_files(self._contents, collections)
         places = self._place_collections(collections)
@@ -55,7 +75,32 @@ class Folder:
             placed.update(inside)
         if not collections:
             self._refuse_contradiction(by_lists)
-        return parts + self._by_folder([i for i in images if i not in placed], by_lists)
+        if rest := [image for image in images if image not in placed]:
+            parts += self._by_folder(rest, set(map(self._home, images)), by_lists)
+        return parts
+
+    def _refuse_unread_splits(self, parts: list[Part]) -> None:
+        """Without `val.csv`, the images that it sets aside would be trained on."""
+        missing = {"val", "test"} - {part.split for part in parts} if parts else ()
+        for path in self._contents[Kind.UNKNOWN]:
+            if is_only_split(stem(path)) and (split := split_named(stem(path))) in missing:
+                raise InputError(
+                    f"{path}: is named like the {split} split, and is in no format that can be "
+                    f"read; list its images in a {split}.txt, or move it away"
+                )
+
+    def _home(self, image: str) -> str:
+        """The folder whose name gives its split. Some data sets split only their labels."""
+        folder = folder_of(image)
+        labels = folder_of(self._labels.files.get(image, [image])[0])
+        return labels if self._names_split(labels) and not self._names_split(folder) else folder
+
+    def _names_split(self, folder: str) -> bool:
+        if folder not in self._named:
+            top = self._unwrapped
+            below = folder[len(top) :] if is_within(folder, top) else ""
+            self._named[folder] = any(map(split_named, below.split(os.sep)))
+        return self._named[folder]
 
     def _collections(self) -> list[str]:
         found = self._labels.in_chosen_format(self._contents[Kind.COLLECTION], Kind.COLLECTION)
@@ -63,6 +108,10 @@ class Folder:
         if len(others) == len(found):
             others = [path for path in others if "person_keypoints_" not in path]
         self._inventory.ignored |= dict.fromkeys(others, "COCO's other tasks")
+        if any("image_info_" in path for path in others):
+            folders = set(map(folder_of, self._contents[Kind.IMAGE]))
+            withheld = (path for path in sorted(folders) if _WITHHELD.search(path))
+            self._inventory.ignored |= dict.fromkeys(withheld, "COCO publishes no labels for them")
         return [path for path in found if path not in others]
 
     def _place_collections(self, paths: Sequence[str]) -> dict[str, str | None]:
@@ -70,7 +119,7 @@ class Folder:
             return dict.fromkeys(paths, self._split)
         by_name = {path: split_named(stem(path)) for path in paths}
         refuse_vague(by_name)
-        folders = SplitFolders(self._top, map(folder_of, paths))
+        folders = SplitFolders(self._unwrapped, map(folder_of, paths))
         for path in paths:
             if is_trainval(path):
                 by_name[path] = None
@@ -110,7 +159,7 @@ class Folder:
         bare = [image for image in images if image not in labels]
         apart = [image for image in bare if folder_of(image) not in labelled_folders]
         self._set_aside_outputs(apart)
-        self._inventory.ignored |= dict.fromkeys(filter(is_signed, bare), "outputs")
+        self._inventory.ignored |= {image: "outputs" for image in bare if is_signed(Path(image))}
         if has_collections:
             left = apart
         elif any(map(self._is_for_images, labelled_folders)):
@@ -118,14 +167,18 @@ class Folder:
             self._inventory.leave(left, "it has no label file, and lies apart from the images")
         else:
             left = []
-        left_out = {*left, *self._inventory.ignored}
+        stems = set(map(stem, labels.files))
+        namesakes = (image for image in apart if stem(image) in stems)
+        copies = [i for i in namesakes if not is_only_split(os.path.basename(folder_of(i)))]
+        self._inventory.leave(copies, "it has a labelled image's name, as a mask or a drawing has")
+        left_out = {*left, *copies, *self._inventory.ignored}
         return [i for i in dict.fromkeys([*labels.collected, *images]) if i not in left_out]
 
     def _is_for_images(self, folder: str) -> bool:
         names = folder[len(self._top) :].lower().split(os.sep)
-        return any(name in IMAGE_FOLDERS or split_named(name) for name in names)
+        return self._names_split(folder) or not IMAGE_FOLDERS.isdisjoint(names)
 
-    def _read_lists(self, paths: Sequence[str]) -> dict[str, list[SplitList]]:
+    def _read_lists(self, paths: Sequence[str]) -> ListsByScope:
         """By the folder that they speak for."""
         scopes = Scopes(self._contents[Kind.IMAGE] if paths else (), self._top)
         by_scope = defaultdict(list)
@@ -134,7 +187,7 @@ class Folder:
         read = {top: read_split_lists(group, top, self._labels) for top, group in by_scope.items()}
         return {scope: lists for scope, lists in read.items() if lists}
 
-    def _refuse_contradiction(self, by_lists: dict[str, list[SplitList]]) -> None:
+    def _refuse_contradiction(self, by_lists: ListsByScope) -> None:
         for scope, lists in by_lists.items():
             for found in (found for found in lists if found.split == "train"):
                 for folder in set(map(folder_of, found.images)):
@@ -143,15 +196,17 @@ class Folder:
                         readings = f"held out, as its name says, or train, as {found.path} says"
                         raise unclear_split([folder], readings)
 
-    def _by_folder(self, images: list[str], by_lists: dict[str, list[SplitList]]) -> list[Part]:
+    def _by_folder(
+        self, images: list[str], folders: set[str], by_lists: ListsByScope
+    ) -> list[Part]:
         if self._split:
-            return [self._labels.part(self._split, self._top, images)] if images else []
+            return [self._labels.part(self._split, self._top, images)]
         by_folder = defaultdict(list)
         for image in images:
-            by_folder[folder_of(image)].append(image)
+            by_folder[self._home(image)].append(image)
         listed_splits = {folder: self._listed_splits(folder, by_lists) for folder in by_folder}
         labelled = {f for f, inside in by_folder.items() if any(i in self._labels for i in inside)}
-        names = SplitFolders(self._top, by_folder)
+        names = SplitFolders(self._unwrapped, folders)
         groups: dict[Placed, list[str]] = defaultdict(list)
         unplaced = []
         for folder, inside in by_folder.items():
@@ -172,7 +227,7 @@ class Folder:
         collected = self._labels.collected.get(image)
         return collected[0].label_file if collected else folder_of(image)
 
-    def _listed_splits(self, folder: str, by_lists: dict[str, list[SplitList]]) -> dict[str, str]:
+    def _listed_splits(self, folder: str, by_lists: ListsByScope) -> dict[str, str]:
         around = ancestors(folder, self._top)
         return {found.split: found.path for scope in around for found in by_lists.get(scope, ())}
 

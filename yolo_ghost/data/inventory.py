@@ -15,7 +15,7 @@ OUTPUT_FOLDER = "runs"
 _VOC_MASKS = re.compile("Segmentation(Class|Object).*")
 _WHY_UNUSED = {
     Kind.IMAGE: "no label file or list names this image",
-    Kind.LABEL_FILE: "no image in use has its name",
+    Kind.LABEL_FILE: "no image in use takes its labels from it",
     Kind.COLLECTION: "it is in none of the splits",
     Kind.IMAGE_LIST: "this list gives none of the splits",
     Kind.CLASS_LIST: "the classes come from elsewhere",
@@ -108,7 +108,9 @@ class Inventory:
         problems = []
         for kind in kinds:
             for path in self.audited(kind):
-                if path not in self.used and path not in self.ignored:
+                if path not in self.used and self.ignored.keys().isdisjoint(
+                    (path, folder_of(path))
+                ):
                     reason = self._reasons.get(path, _WHY_UNUSED[kind])
                     problems.append(Problem(path, f"not used: {reason}"))
         return problems

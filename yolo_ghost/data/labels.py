@@ -14,7 +14,7 @@ from yolo_ghost.data.formats.labelme import read_labelme
 from yolo_ghost.data.formats.lines import read_annotation_lines
 from yolo_ghost.data.formats.voc import read_voc
 from yolo_ghost.data.formats.yolo import read_yolo
-from yolo_ghost.data.pairing import pair_labels
+from yolo_ghost.data.pairing import in_twin_folders, pair_labels
 from yolo_ghost.data.samples import Part, Sample
 
 _OF_ONE_IMAGE = {
@@ -56,6 +56,10 @@ class Labels:
         pairs = pair_labels(
             images, self.in_chosen_format(contents[Kind.LABEL_FILE], Kind.LABEL_FILE)
         )
+        if not collections and self.reading.reads("labelme"):
+            # An image whose JSON cannot be read is no background.
+            unread = [path for path in contents[Kind.UNKNOWN] if suffix(path) == ".json"]
+            pairs = (in_twin_folders(images, unread) if unread else {}) | pairs
         self.files |= pairs
         owners: dict[str, str] = {}
         for image, (path, *_) in pairs.items():

@@ -10,15 +10,20 @@ from yolo_ghost.core.names import read_names
 from yolo_ghost.core.text import read_text
 from yolo_ghost.data.class_lists import adopt, agree, find_class_list, is_usual, lists_in
 from yolo_ghost.data.context import Names, ReadContext
-from yolo_ghost.data.description import DESCRIPTION_SUFFIXES, Description, is_description
+from yolo_ghost.data.description import (
+    DESCRIPTION_SUFFIXES,
+    Description,
+    has_usual_name,
+    is_description,
+)
 from yolo_ghost.data.file_kinds import (
     IMAGE_FOLDERS,
+    LIST_SUFFIXES,
     Contents,
     Kind,
     folder_of,
     has_boxes,
     is_within,
-    stem,
     suffix,
 )
 from yolo_ghost.data.folder import Folder, require_parts
@@ -54,7 +59,7 @@ def _file(split: str, path: str, reading: ReadContext, images: str | None) -> Pa
     labels = Labels(reading, images)
     if suffix(path) in (".json", ".xml"):
         return labels.collection_part(split, path)
-    if suffix(path) not in (".txt", ".list"):
+    if suffix(path) not in LIST_SUFFIXES:
         raise InputError(
             f"{path}: a data set is a folder, a COCO .json, a CVAT .xml, a .yaml, "
             "a Darknet .data, or a .txt list of images"
@@ -111,18 +116,20 @@ def _descriptions(top: str, contents: Contents, reading: ReadContext) -> dict[st
 
 
 def _readable(paths: list[str], scope: str, reading: ReadContext) -> list[Description]:
-    """One in a folder of its own, as in a cloned project, may be for some other data set."""
-    found = []
+    """Beside a good one, or in a folder of its own, a broken one may be for other data."""
+    found, errors = [], {}
     for path in paths:
         try:
             description = Description(Path(path))
-            if folder_of(path) != scope:
-                description.paths("train")
+            description.paths("train")
             found.append(description)
         except InputError as error:
-            if folder_of(path) == scope:
-                raise
-            reading.inventory.leave([path], str(error).removeprefix(f"{path}: "))
+            errors[path] = error
+    for path, cause in errors.items():
+        gives_splits = any(description.split_keys() for description in found)
+        if folder_of(path) == scope and not gives_splits:
+            raise cause
+        reading.inventory.leave([path], str(cause).removeprefix(f"{path}: "))
     return found
 
 
@@ -186,11 +193,10 @@ def _described(description: Description, scope: str, reading: ReadContext) -> li
         if found and inventory.used.isdisjoint(found):
             parts += _as_split("test", unlisted, description, reading, images)
     # A YAML of another name often lies among several data sets, or in a home folder.
-    is_its_folder = stem(str(path)).lower() in ("data", "dataset", "obj")
-    if is_its_folder and all(is_within(part.origin, scope) for part in parts):
+    if has_usual_name(str(path)) and all(is_within(part.origin, scope) for part in parts):
         inventory.audit(scope)
-    for kind in (Kind.IMAGE, Kind.LABEL_FILE):
-        inventory.leave(inventory.audited(kind), f"no split of {path.name} has it, or its image")
+    inside = (image for image in inventory.audited(Kind.IMAGE) if is_within(image, scope))
+    inventory.leave(inside, f"it is in none of the splits that {path.name} names")
     return parts
 
 

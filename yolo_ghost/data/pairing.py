@@ -1,6 +1,7 @@
 """Finding the label files of each image, in formats that have one for each."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -9,6 +10,8 @@ from yolo_ghost.data.file_kinds import folder_key, folder_of, stem
 from yolo_ghost.data.samples import split_named
 
 Pairs = dict[str, list[str]]
+# A folder such as `labels_old` is another version of `labels`.
+_VERSION = re.compile(r"(?i)^(.*[\\/](?:labels|label|annotations|annotation))[^\\/]*(?=[\\/])")
 
 
 def _grouped(paths: Iterable[str], key: Callable[[str], Hashable]) -> dict[Hashable, list[str]]:
@@ -18,7 +21,7 @@ def _grouped(paths: Iterable[str], key: Callable[[str], Hashable]) -> dict[Hasha
     return groups
 
 
-def _in_twin_folders(images: Sequence[str], label_files: Sequence[str]) -> Pairs:
+def in_twin_folders(images: Sequence[str], label_files: Sequence[str]) -> Pairs:
     """A label file has its image's name, with or without the image's suffix."""
     by_name = _grouped(label_files, lambda path: (folder_key(folder_of(path)), stem(path)))
     pairs = {}
@@ -40,7 +43,7 @@ def _name(path: str) -> Hashable:
 
 def pair_labels(images: Sequence[str], label_files: Sequence[str]) -> Pairs:
     """An image may get several, which are then compared."""
-    pairs = _in_twin_folders(images, label_files)
+    pairs = in_twin_folders(images, label_files)
     taken = {path for paths in pairs.values() for path in paths}
     settled = {folder_key(folder_of(image)) for image in pairs}
 
@@ -67,4 +70,7 @@ def pair_labels(images: Sequence[str], label_files: Sequence[str]) -> Pairs:
                 if owners:
                     pairs.setdefault(owners[0], []).append(labels)
                     taken.add(labels)
+    versions = {_VERSION.sub(r"\1", path): path for path in label_files if path not in taken}
+    for image, found in in_twin_folders(list(pairs), list(versions)).items() if versions else ():
+        pairs[image] = [*pairs[image], *(versions[path] for path in found)]
     return pairs

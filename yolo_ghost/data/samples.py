@@ -14,10 +14,13 @@ SPLIT_WORDS = {
     "train": "train", "training": "train", "trainval": "train",
     "val": "val", "valid": "val", "validation": "val", "validate": "val", "minival": "val",
     "test": "test", "testing": "test", "tests": "test",
+    "训练": "train", "验证": "val", "测试": "test",
 }  # fmt: skip
 # People use these for either kind of split, and in names that are no split's.
 VAGUE_WORDS = {"dev": "val", "eval": "val", "evaluation": "val", "holdout": "test"}
-_FILLER = re.compile("(dataset|data|set|split|list|images?|imgs?|labels?|annotations?|instances)$")
+_FILLER = re.compile(
+    "((data)?set|data|split|list|images?|imgs?|labels?|annotations?|instances|集)$"
+)
 
 
 def name_words(name: str) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from yolo_ghost.core.errors import InputError
-from yolo_ghost.data.file_kinds import folder_of
+from yolo_ghost.data.file_kinds import folder_of, is_within, stem
 from yolo_ghost.data.inventory import ancestors
 from yolo_ghost.data.samples import VAGUE_WORDS, is_only_split, name_words, split_named
 
@@ -39,6 +39,15 @@ def refuse_vague(splits: dict[str, str | None]) -> None:
     claims = [path for path, split in splits.items() if split in vague]
     if len(claims) > len(vague):
         raise unclear_split((p for p, s in splits.items() if s in ("val", "test")), "val or test")
+
+
+def unwrapped(top: str, folders: Collection[str], files: Iterable[str]) -> str:
+    """The name of a folder that holds all the splits is no split, even if it is `test`."""
+    common = os.path.commonpath(list(folders)) if folders else top
+    if not is_within(common, top):
+        return top
+    below = {name for folder in folders for name in folder[len(common) :].split(os.sep)}
+    return common if any(map(is_only_split, below.union(map(stem, files)))) else top
 
 
 class SplitFolders:

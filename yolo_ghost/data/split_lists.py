@@ -12,12 +12,22 @@ from typing import NamedTuple
 from yolo_ghost.core import limits
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.text import read_lines
-from yolo_ghost.data.file_kinds import IMAGE_FOLDERS, Kind, folder_of, is_within, stem
+from yolo_ghost.data.file_kinds import (
+    IMAGE_FOLDERS,
+    IMAGE_NAME_END,
+    Kind,
+    folder_of,
+    is_within,
+    sniff,
+    stem,
+)
 from yolo_ghost.data.labels import Labels
 from yolo_ghost.data.paths import locate_listed
 from yolo_ghost.data.samples import is_only_split, name_words, split_named
 from yolo_ghost.data.split_folders import refuse_vague
 from yolo_ghost.media.images import is_image_name
+
+_LABEL_COLUMN = re.compile(rf"({IMAGE_NAME_END})\s+\S.*\.(xml|txt|json)$")
 
 
 class SplitList(NamedTuple):
@@ -33,6 +43,12 @@ def is_trainval(path: str) -> bool:
 def voc_root(listing: str) -> str | None:
     folders = Path(listing).parents[:2]
     return next((str(path.parent) for path in folders if path.name.lower() == "imagesets"), None)
+
+
+def _entries(listing: str) -> list[tuple[int, str]]:
+    """PaddleDetection's lists have the label file after the image."""
+    lines = read_lines(Path(listing), limits.LARGE_TEXT_BYTES)
+    return [(number, _LABEL_COLUMN.sub(r"\1", line)) for number, line in lines]
 
 
 class ListReader:
@@ -77,12 +93,11 @@ class ListReader:
         return folder_of(image)[len(self._folder) :].lower().split(os.sep)
 
     def names_any(self, listing: str) -> bool:
-        lines = read_lines(Path(listing), limits.LARGE_TEXT_BYTES)
-        return any(is_image_name(line) or self._named(line, None) for _, line in lines)
+        return any(is_image_name(line) or self._named(line, None) for _, line in _entries(listing))
 
     def read(self, listing: str) -> list[str]:
         reading = self._labels.reading
-        lines = read_lines(Path(listing), limits.LARGE_TEXT_BYTES)
+        lines = _entries(listing)
         paths = [line for _, line in lines if is_image_name(os.path.basename(line))]
         located = locate_listed(paths, [folder_of(listing), self._folder])
         split = split_named(stem(listing))
@@ -98,6 +113,8 @@ class ListReader:
                 cause = f"line {number}: no image {line[:300]!r} in {self._folder}"
                 is_path = line in located and not voc_root(listing)
                 reading.fail(listing, cause, "fatal" if is_path else "skipped")
+        if lines and not images:
+            reading.fail(listing, f"names none of the images in {self._folder}", "fatal")
         return list(images)
 
 
@@ -132,7 +149,11 @@ def read_split_lists(paths: Sequence[str], folder: str, labels: Labels) -> list[
     splits: dict[str, str] = {}
     for path in paths:
         split = split_named(stem(path))
-        if _is_for_another_task(path, paths) or not os.path.getsize(path):
+        if not sniff(path):
+            inventory.ignored[path] = "empty"
+        elif stem(path) == "default":
+            inventory.ignored[path] = "CVAT's list of all images"
+        elif _is_for_another_task(path, paths):
             inventory.ignored[path] = "lists for other tasks"
         elif split and (is_only_split(stem(path)) or reader.names_any(path)):
             splits[path] = split

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.text import read_lines
+from yolo_ghost.data.samples import is_only_split
 
-_YAML_KEYS = {"train": "train", "valid": "valid", "test": "test", "names": "names", "classes": "nc"}
+_YAML_KEYS = {"names": "names", "classes": "nc"}
 
 
 def read_darknet_data(path: Path) -> dict[str, str]:
@@ -17,6 +18,8 @@ def read_darknet_data(path: Path) -> dict[str, str]:
         key, equals, value = line.partition("=")
         if not equals:
             raise InputError(f"{path}: line {number}: expected the form 'key = value'")
-        if yaml_key := _YAML_KEYS.get(key.strip().lower()):
-            values[yaml_key] = value.strip()
+        key = key.strip().lower()
+        # CVAT writes a line for each of its subsets. Darknet's `eval` names a metric.
+        if key in _YAML_KEYS or (is_only_split(key) and key != "eval"):
+            values[_YAML_KEYS.get(key, key)] = value.strip()
     return values
