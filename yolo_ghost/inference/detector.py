@@ -146,8 +146,10 @@ class Detector:
                 continue
             placement = self._placement(picture)
             by_canvas[placement.canvas].append((index, placement, placement.place(picture.pixels)))
+        # A runtime that is given `conf` may also cut the candidates to their usual number.
+        conf = selection.conf if selection.max_candidates <= limits.CANDIDATES else None
         for group in by_canvas.values():
-            results = self.runtime([pixels for _, _, pixels in group], side_by_side, selection.conf)
+            results = self.runtime([pixels for _, _, pixels in group], side_by_side, conf)
             for (index, placement, _), candidates in zip(group, results, strict=True):
                 found = select(candidates, placement, self.names, selection)
                 outcomes[index] = found, placement.original
