@@ -82,6 +82,11 @@ LAYOUTS = {
         | {"t.txt": "x/a.jpg", "v.txt": "y/b.jpg"},
         SPLIT,
     ),
+    "a YAML of stem lists": (
+        voc("x/a", "x/b")
+        | {"s/1.txt": "a", "s/2.txt": "b", "data.yaml": "train: s/1.txt\nval: s/2.txt"},
+        SPLIT,
+    ),
     "sets": (voc("TrainSet/a", "valset/b", "testset/c"), f"{SPLIT} test:c"),
     "dev": (voc("train/a", "dev/b", "holdout/c"), f"{SPLIT} test:c"),
     "prefixes": (voc("cars_train/a", "cars_val/b"), SPLIT),

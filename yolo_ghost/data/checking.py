@@ -98,12 +98,18 @@ def with_unique_ids(records: list[Record]) -> list[Record]:
     return [replace(record, id=os.path.relpath(record.path, root)) for record in records]
 
 
+def labelled_size(sample: Sample) -> Header:
+    """For an image that is not opened. A side that the labels do not give has no bound."""
+    declared = sample.declared_size or (0, 0)
+    width, height = (math.ceil(side) if 0 < side < 2**31 else 2**31 for side in declared)
+    return width, height, 1
+
+
 def _size(sample: Sample, header: Header | None, reading: ReadContext) -> Header:
     """The upright size, and the EXIF turn that the labels still need."""
     declared = sample.declared_size
     if header is None:
-        sides = [math.ceil(side) if 0 < side < 2**31 else 2**31 for side in declared or (0, 0)]
-        return sides[0], sides[1], 1
+        return labelled_size(sample)
     width, height, turn = header
     if not declared or declared == (width, height):
         return width, height, 1

@@ -24,6 +24,7 @@ _PROSE = re.compile(r"(readme|licen[cs]e|notes|labelmap|requirements|held_out)(\
 _NOT_LABELS = re.compile(r"(notes|scores|detections)\.json|(metrics|mistakes|per_class)\.csv")
 _OTHER_LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".tfrecord", ".record", ".mat")
 _NUMBER_ROW = re.compile(r"([-+.\de]+[\s,;]+){4}[-+.\d]")
+_COCO_KEY = re.compile(r'"(images|annotations)"\s*:\s*\[\s*[^"\s]|"file_name"')
 _BOX_GROUP = re.compile(r"\s-?[\d.]{1,20}(,\s?-?[\d.]{1,20}){4}")
 
 
@@ -111,7 +112,7 @@ def _json_kind(path: str) -> Kind:
     text = sniff(path)
     if re.search(r'"(shapes|imagePath)"\s*:', text):
         return Kind.LABEL_FILE
-    is_coco = not text.startswith("[") and re.search(r'"annotations"\s*:\s*\[|"file_name"', text)
+    is_coco = not text.startswith("[") and _COCO_KEY.search(text)
     return Kind.COLLECTION if is_coco else Kind.UNKNOWN
 
 

@@ -73,7 +73,8 @@ def _file(split: str, path: str, reading: ReadContext, images: str | None) -> Pa
         return labels.collection_part(split, path)
     if root := voc_root(path):
         labels.add_files(reading.inventory.contents(root))
-    return labels.part(split, path, ListReader(images or root or folder, labels).read(path))
+    around = reading.top if is_within(folder, reading.top) else folder
+    return labels.part(split, path, ListReader(images or root or around, labels).read(path))
 
 
 def _folder(top: str, reading: ReadContext, images: str | None) -> list[Part]:

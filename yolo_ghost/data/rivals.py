@@ -1,5 +1,6 @@
 """Images that have labels in more than one file."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.names import spelling_key
-from yolo_ghost.data.checking import Header, in_pixels
+from yolo_ghost.data.checking import Header, in_pixels, labelled_size
 from yolo_ghost.data.context import ReadContext
 from yolo_ghost.data.formats.shapes import Corners
 from yolo_ghost.data.samples import FORMATS, Sample
@@ -21,8 +22,7 @@ def _size(sample: Sample, other: Sample) -> Header:
     try:
         return *read_header(sample.image)[:2], 1
     except InputError:
-        width, height = sample.declared_size or other.declared_size or (1, 1)
-        return int(min(abs(width), 2**31) or 1), int(min(abs(height), 2**31) or 1), 1
+        return labelled_size(sample if sample.declared_size else other)
 
 
 def _has_all(sample: Sample, other: Sample, size: Header) -> bool:
@@ -33,11 +33,12 @@ def _has_all(sample: Sample, other: Sample, size: Header) -> bool:
         ours[spelling_key(box.name)].append(in_pixels(box[1:5], sample, size))
     tables = {name: np.clip(rows, 0, limits) for name, rows in ours.items()}
     for box in other.boxes:
-        if box.difficult or box.crowd or box.x1 == box.x2 or box.y1 == box.y2:
+        has_area = 0 < abs((box.x2 - box.x1) * (box.y2 - box.y1)) < math.inf
+        if box.difficult or box.crowd or not has_area:
             continue
         corners = np.clip(in_pixels(box[1:5], other, size), 0, limits)
         table = tables.get(spelling_key(box.name))
-        if table is None or abs(table - corners).max(1).min() > TOLERANCE:
+        if table is None or not (abs(table - corners).max(1) <= TOLERANCE).any():
             return False
     return True
 
