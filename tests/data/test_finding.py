@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.data.folders import CAT, YOLO_CAT, boxes, dataset_of, problems, voc_root
-from tests.support import coco_json, voc_object, voc_xml, write
+from tests.support import coco_json, voc_object, voc_xml, write, write_image
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.data.dataset import open_dataset
 
@@ -48,6 +48,9 @@ def coco(*names, label="cat"):
 
 AB = dict.fromkeys(["a.jpg", "b.jpg"])
 SPLIT = "train:a val:b"
+BY_FOLDER = "train: images/train\nval: images/val\n"
+FLAT = dict.fromkeys(["images/train/a.jpg", "images/val/b.jpg"])
+FLAT |= {"labels/a.txt": YOLO_CAT, "labels/b.txt": YOLO_CAT, "labels/classes.txt": "cat"}
 LAYOUTS = {
     "stems": (voc("a", "b") | {"train.txt": "a", "test.txt": "b"}, "train:a test:b"),
     "lists apart": (voc("x/a", "x/b") | {"s/Train.txt": "a", "s/val_list.txt": "b.jpg"}, SPLIT),
@@ -123,9 +126,22 @@ LAYOUTS = {
     "trainval": (AB | {"trainval.json": coco(*AB), "val.json": coco("b.jpg")}, SPLIT),
     "converted labels": (PETS | voc("a") | yolo("a") | {"all.json": coco("a.jpg")}, "train:a"),
     "namesakes": (
-        dict.fromkeys(["photos/x/a.jpg", "photos/y/a.jpg"])
+        dict.fromkeys(["photos/x/a.jpg", "photos/y/a.png"])
         | dict.fromkeys(["boxes/x/a.xml", "boxes/y/a.xml"], voc_xml()),
         "train:aa",
+    ),
+    "a YAML and flat labels": (FLAT | {"data.yaml": BY_FOLDER}, SPLIT),
+    "a YAML of lists, and flat labels": (
+        FLAT
+        | {"t.txt": "images/train/a.jpg", "v.txt": "images/val/b.jpg"}
+        | {"data.yaml": "train: t.txt\nval: v.txt"},
+        SPLIT,
+    ),
+    "a YAML and labels under other names": (
+        dict.fromkeys(["train/a.jpg", "val/b.jpg"])
+        | dict.fromkeys(["boxes/train/a.xml", "boxes/valid/b.xml"], voc_xml())
+        | {"data.yaml": "train: train\nval: val"},
+        SPLIT,
     ),
     "letter case": (
         {"Images/a.JPG": None, "LABELS/A.TXT": YOLO_CAT, "Classes.txt": "cat"},
@@ -157,6 +173,33 @@ def test_layouts_give_the_users_splits(name):
     dataset = opened(files)
     assert stems(dataset) == expected and not dataset.problems
     assert all(boxes(dataset, split) == [CAT] * len(part) for split, part in dataset.splits.items())
+
+
+COPIES = {
+    "backup/val/b.jpg: is a copy of": voc("train/a", "val/b", "backup/train/a", "backup/val/b"),
+    "train - Copy/a.jpg: is a copy of": voc("train/a", "val/b", "train - Copy/a"),
+    "all/b.jpg: not used": voc("train/a", "val/b", "all/a", "all/b"),
+    "images/b.jpg: not used": voc("images/a", "images/b") | {"images/val/b.jpg": None},
+    "set/b.jpg: not used": (
+        voc("a", "b")
+        | yolo("yolo/images/train/a", "yolo/images/val/b")
+        | {"yolo/data.yaml": BY_FOLDER + "names: [cat]"}
+    ),
+}
+
+
+@pytest.mark.parametrize("said", COPIES)
+def test_a_copied_folder_counts_once(said):
+    dataset = opened(COPIES[said])
+    assert stems(dataset) == SPLIT and said in problems(dataset).replace("\\", "/")
+    assert boxes(dataset) == boxes(dataset, "val") == [CAT]
+
+
+def test_folders_that_share_only_names_or_a_few_files_are_no_copies():
+    files = voc("x/a", "x/b", "y/a", "y/b")
+    as_long = write_image("b.jpg").read_bytes().replace(b"JFIF\0\1\1", b"JFIF\0\1\2")
+    dataset = opened(files | {"y/b.jpg": as_long})
+    assert stems(dataset) == "train:abab" and not dataset.problems
 
 
 def test_the_devkit_with_its_other_challenges():
@@ -194,6 +237,10 @@ REFUSED = {
     "test: could be held out.*train.txt": voc("x/a", "test/b") | {"train.txt": "a\nb"},
     "'a' could be .*x/a.jpg or .*y/a.jpg": voc("x/a", "y/a") | {"train.txt": "a"},
     "a.xml: could hold the labels of": {"x/a.jpg": None, "y/a.jpg": None, "z/a.xml": voc_xml()},
+    "labels/a.txt: could hold": FLAT | {"images/val/a.jpg": None, "data.yaml": BY_FOLDER},
+    "train/a.xml and .*backup/train/a.xml give different labels": (
+        voc("train/a", "backup/train/a") | {"backup/train/a.xml": DOG_XML}
+    ),
     "no image 'cam2/1.jpg'": (
         {"1.jpg": None, "cam1/1.jpg": None, "train.json": coco("cam1/1.jpg", "cam2/1.jpg")}
     ),

@@ -35,11 +35,11 @@ def test_roots_number_their_classes_by_their_own_lists():
     files = {
         "x/a.txt": YOLO_CAT,
         "x/classes.txt": "cat\ndog",
-        "y/a.txt": YOLO_CAT,
+        "y/b.txt": YOLO_CAT,
         "y/classes.txt": "dog\ncat",
     }
     with pytest.raises(InputError, match="numbers the classes differently"):
-        dataset_of(files, ["x/a.jpg", "y/a.jpg"])
+        dataset_of(files, ["x/a.jpg", "y/b.jpg"])
     assert boxes(open_dataset(write("both.yaml", "roots: [set/x, set/y]"))) == [CAT, DOG]
 
 

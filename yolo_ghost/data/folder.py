@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from yolo_ghost.core.errors import InputError
+from yolo_ghost.data.copied_folders import find_copies
 from yolo_ghost.data.file_kinds import IMAGE_FOLDERS, Contents, Kind, folder_of, is_within, stem
 from yolo_ghost.data.inventory import Scopes, ancestors
 from yolo_ghost.data.labels import Labels
@@ -19,6 +20,7 @@ from yolo_ghost.data.split_folders import (
     unwrapped,
 )
 from yolo_ghost.data.split_lists import SplitList, is_trainval, read_split_lists
+from yolo_ghost.media.images import is_image_name
 from yolo_ghost.media.signature import is_signed
 
 _OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
@@ -201,12 +203,12 @@ class Folder:
     ) -> list[Part]:
         if self._split:
             return [self._labels.part(self._split, self._top, images)]
+        names = SplitFolders(self._unwrapped, folders)
         by_folder = defaultdict(list)
-        for image in images:
+        for image in self._without_sources(images, names):
             by_folder[self._home(image)].append(image)
         listed_splits = {folder: self._listed_splits(folder, by_lists) for folder in by_folder}
         labelled = {f for f, inside in by_folder.items() if any(i in self._labels for i in inside)}
-        names = SplitFolders(self._unwrapped, folders)
         groups: dict[Placed, list[str]] = defaultdict(list)
         unplaced = []
         for folder, inside in by_folder.items():
@@ -222,6 +224,19 @@ class Folder:
                 unplaced.append(folder)
         names.refuse_unplaced(unplaced)
         return [self._labels.part(*placed, inside) for placed, inside in groups.items()]
+
+    def _without_sources(self, images: list[str], names: SplitFolders) -> list[str]:
+        """Splits are often copied out of a folder that stays, and that would all be train."""
+        homes = {image: self._home(image) for image in images}
+        named = set(filter(names.place, dict.fromkeys(homes.values())))
+        loose = {image for image in images if homes[image] not in named}
+        in_splits = {*images, *filter(is_image_name, self._inventory.used)} - loose
+        copies = find_copies(loose, in_splits) if loose else {}
+        for copy, original in copies.items():
+            self._leave([copy], f"it is in no split, and the same file as {original}")
+            if copy in self._labels.files and original not in self._labels:
+                self._labels.files[original] = self._labels.files[copy]
+        return [image for image in images if image not in copies]
 
     def _origin(self, image: str) -> str:
         collected = self._labels.collected.get(image)

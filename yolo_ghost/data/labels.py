@@ -1,5 +1,6 @@
 """Where the labels of each image are, whatever their format."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from yolo_ghost.data.class_lists import find_class_list
 from yolo_ghost.data.context import ReadContext
-from yolo_ghost.data.file_kinds import Contents, Kind, folder_of, suffix
+from yolo_ghost.data.file_kinds import IMAGE_FOLDERS, Contents, Kind, folder_of, is_within, suffix
 from yolo_ghost.data.formats.coco import read_coco
 from yolo_ghost.data.formats.cvat import read_cvat
 from yolo_ghost.data.formats.labelme import read_labelme
@@ -15,7 +16,7 @@ from yolo_ghost.data.formats.lines import read_annotation_lines
 from yolo_ghost.data.formats.voc import read_voc
 from yolo_ghost.data.formats.yolo import read_yolo
 from yolo_ghost.data.pairing import in_twin_folders, pair_labels
-from yolo_ghost.data.samples import Part, Sample
+from yolo_ghost.data.samples import Part, Sample, split_named
 
 _OF_ONE_IMAGE = {
     ".txt": ("yolo", read_yolo),
@@ -27,6 +28,13 @@ _OF_MANY_IMAGES = {
     ".xml": ("cvat", read_cvat),
     ".json": ("coco", read_coco),
 }
+
+
+def _root(folder: str, top: str) -> str:
+    """`pets` for `pets/images/train` and `pets/train/images`."""
+    above, name = os.path.split(folder)
+    is_part = split_named(name) or name.lower() in IMAGE_FOLDERS
+    return _root(above, top) if is_part and is_within(above, top) else folder
 
 
 class Labels:
@@ -49,6 +57,18 @@ class Labels:
             else:
                 self.reading.inventory.ignored[path] = "not the chosen label_format"
         return chosen
+
+    def contents(self, folder: str) -> Contents:
+        """A split with no labels of its own takes those that it has in the whole data set."""
+        inventory = self.reading.inventory
+        own, root = inventory.contents(folder), _root(folder, self.reading.top)
+        if own[Kind.LABEL_FILE] or own[Kind.COLLECTION] or root == folder:
+            return own
+        whole = inventory.contents(root)
+        candidates = self.in_chosen_format(whole[Kind.LABEL_FILE], Kind.LABEL_FILE)
+        pairs = pair_labels(whole[Kind.IMAGE], candidates)
+        files = [path for image in own[Kind.IMAGE] for path in pairs.get(image, ())]
+        return own | {Kind.LABEL_FILE: files, Kind.CLASS_LIST: whole[Kind.CLASS_LIST]}
 
     def add_files(self, contents: Contents, collections: Sequence[str] = ()) -> None:
         """Pair the images with their label files, and find the class list for those."""
@@ -94,7 +114,7 @@ class Labels:
         inventory = self.reading.inventory
         for folder in sorted({folder_of(image) for image in images if image not in self}):
             if folder not in self._searched:
-                self.add_files(inventory.contents(folder))
+                self.add_files(self.contents(folder))
         inventory.used.update([origin], images)
         inventory.used.update(path for image in images for path in self.files.get(image, ()))
         return Part(split, origin, partial(self._read, images))

@@ -245,7 +245,8 @@ def _as_split(
     name = os.path.basename(target)
     if split_named(name) or name.lower() in IMAGE_FOLDERS:
         labels = Labels(reading, images)
-        parts = Folder(target, reading.inventory.audit(target), labels, split).parts()
+        reading.inventory.audit(target)
+        parts = Folder(target, labels.contents(target), labels, split).parts()
         if split == "test" and not parts:
             reading.note(target, "holds no images, so there is no test split")
             return []

@@ -1,4 +1,4 @@
-"""Images that have labels in more than one file."""
+"""Images that have labels in more than one file, or that lie in a folder and in its copy."""
 
 import math
 from collections import defaultdict
@@ -10,6 +10,7 @@ from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.names import spelling_key
 from yolo_ghost.data.checking import Header, in_pixels, labelled_size
 from yolo_ghost.data.context import ReadContext
+from yolo_ghost.data.copied_folders import find_copies
 from yolo_ghost.data.formats.shapes import Corners
 from yolo_ghost.data.samples import FORMATS, Sample
 from yolo_ghost.media.images import read_header
@@ -58,19 +59,23 @@ def _compare(kept: Sample, other: Sample, reading: ReadContext) -> None:
 
 def without_rivals(samples: Sequence[Sample], reading: ReadContext) -> list[Sample]:
     """Of label files that agree, one is kept. Any that disagree are an error."""
+    images = {sample.image for sample in samples}
+    originals = find_copies(images, images)
     best: dict[str, Sample] = {}
     rank = {name: place for place, name in enumerate((*FORMATS, ""))}
-    for sample in samples:
-        if rank[sample.format] < rank[best.setdefault(sample.image, sample).format]:
-            best[sample.image] = sample
+    for sample in sorted(samples, key=lambda s: (rank[s.format], s.image in originals)):
+        best.setdefault(originals.get(sample.image, sample.image), sample)
     kept = []
     for sample in samples:
-        first = best[sample.image]
+        first = best[originals.get(sample.image, sample.image)]
         if sample is first:
             kept.append(sample)
         elif sample.label_file == first.label_file:
             reading.note(sample.label_file, f"{sample.image} is in its split more than once")
             kept.append(sample)
-        elif sample.format:
-            _compare(first, sample, reading)
+        else:
+            if sample.format:
+                _compare(first, sample, reading)
+            if sample.image != first.image:
+                reading.note(sample.image, f"is a copy of {first.image}, and counts once")
     return kept
