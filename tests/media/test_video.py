@@ -67,7 +67,9 @@ def test_rotated_and_odd_sized_video_comes_out_upright(cli, trained, frames, rot
     upright = frames[0][:127, :159]
     write_video("a.mp4", [np.rot90(upright, -rotation // 90)] * 3, rotation=rotation)
     # OpenCV, which applies the rotation itself, confirms the direction.
-    assert np.abs(cv2.VideoCapture("a.mp4").read()[1][..., ::-1] - upright.astype(int)).mean() < 4
+    capture = cv2.VideoCapture("a.mp4")
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+    assert np.abs(capture.read()[1][..., ::-1] - upright.astype(int)).mean() < 4
     line = json_lines(
         cli(
             "predict", "a.mp4", "--model", trained.best, "--out", "out", "--json", "-", "--conf", 1
