@@ -1,5 +1,5 @@
 # The recipe of the bundled `coco` detector, whose commands are in model_data/README.md.
-init: bundled
+init: coco
 size: 416
 start_size: 0.7
 epochs: 30
@@ -13,7 +13,6 @@ anchors: 12,16, 19,36, 40,28, 36,75, 76,55, 72,146, 142,110, 192,243, 459,401
 augment:
   mosaic: 0.3
   scale: 0.3
-  # These two teach it objects seen from above.
   aspect: 0.9
   turn: 0.04
   saturation: 0.4

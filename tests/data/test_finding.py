@@ -352,3 +352,12 @@ def test_origins_are_printed_and_repeated_problems_grouped(cli, caplog):
         assert text.count("is background") == 3 and "6 more like it, 9 in all" in text
     listed = json.loads(cli("check", "--data", "set", "--json", "-").out)["problems"]
     assert sum("is background" in problem["message"] for problem in listed) == 9
+
+
+def test_a_list_that_one_entry_takes_is_not_called_unneeded_by_another():
+    for split in ("trainval", "test"):
+        write_image(f"VOC/JPEGImages/{split}.jpg")
+        write(f"VOC/Annotations/{split}.xml", voc_xml())
+        write(f"VOC/ImageSets/Main/{split}.txt", split)
+    dataset = open_dataset(write("a.yaml", "train: VOC/ImageSets/Main/trainval.txt\ntest: VOC"))
+    assert list(dataset.splits) == ["train", "test"] and not dataset.ignored

@@ -10,7 +10,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "data": {
         "metavar": "PATH",
         "required": True,
-        "help": "a data set's folder, COCO JSON, YAML or annotation lines",
+        "help": "a data set's folder, YAML, COCO JSON, CVAT XML, obj.data or annotation lines",
     },
     "classes": {
         "metavar": "FILE",
@@ -18,7 +18,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     },
     "model": {
         "metavar": "FILE",
-        "help": "a model file, an export, or a bundled detector: coco (default) or voc",
+        "help": "a model file, an export, or a bundled detector: voc (default) or coco",
     },
     "cfg": {
         "metavar": "NAME_OR_FILE",

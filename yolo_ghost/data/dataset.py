@@ -131,7 +131,9 @@ def open_dataset(
     _judge(path, splits, reading)
     ids = category_ids(names, formats, reading)
     problems = reading.problems + reading.dropped_boxes
-    origins, ignored = _origins(parts, wanted, reading), reading.inventory.ignored
+    origins, used = _origins(parts, wanted, reading), {part.origin for part in parts}
+    # One entry of a YAML file may pass over a list that another entry takes.
+    ignored = {file: why for file, why in reading.inventory.ignored.items() if file not in used}
     return Dataset(path, "+".join(sorted(formats)), names, ids, splits, problems, origins, ignored)
 
 
