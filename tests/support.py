@@ -1,6 +1,7 @@
 """Small files and values that several tests make."""
 
 import json
+import signal
 from fractions import Fraction
 from pathlib import Path
 
@@ -129,3 +130,8 @@ def write_video(
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def receive_signal(number):
+    """As Python does on a signal, without the risk that a real one ends the test process."""
+    signal.getsignal(number)(number, None)

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import yolo_ghost
-from tests.support import QUICK, ROOT, write
+from tests.support import QUICK, ROOT, receive_signal, write
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.data.dataset import open_dataset
 from yolo_ghost.training.epochs import EpochLoop
@@ -69,7 +69,7 @@ def test_resuming_never_starts_a_run_or_ignores_a_length(trained, shapes):
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_saves_the_step_under_way(cli, few, during_first_step, name):
-    during_first_step(lambda: os.kill(os.getpid(), getattr(signal, name)))
+    during_first_step(lambda: receive_signal(getattr(signal, name)))
     run = cli(*TRAIN, "--data", few)
     assert (run.status, saved().step) == (130, 1) and "--resume" in run.err
 
@@ -94,7 +94,7 @@ def test_a_signal_to_the_workers_too_still_saves(few):
 def test_a_run_remembers_its_data_and_classes(cli, few, during_first_step, monkeypatch):
     (few / "data.yaml").unlink()
     write("names 100%.txt", "a\nb\nc\n")
-    during_first_step(lambda: os.kill(os.getpid(), signal.SIGINT))
+    during_first_step(lambda: receive_signal(signal.SIGINT))
     assert cli(*TRAIN, "--data", "few", "--classes", "names 100%.txt", "--epochs", 1).status == 130
     monkeypatch.chdir("run")
     run = cli("train", "--resume", "--out", ".")

@@ -1,4 +1,3 @@
-import os
 import signal
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ import timm
 import torch
 
 import yolo_ghost
-from tests.support import QUICK
+from tests.support import QUICK, receive_signal
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.spec import BackboneSpec
 from yolo_ghost.data.dataset import open_dataset
@@ -152,7 +151,7 @@ def test_distilling_resumes_after_a_signal_and_gives_weights_to_train_from(
     step = DistillLoop.step
 
     def signalled(loop, batch):
-        os.kill(os.getpid(), signal.SIGTERM)
+        receive_signal(signal.SIGTERM)
         step(loop, batch)
 
     with monkeypatch.context() as patch:
