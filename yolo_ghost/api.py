@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from yolo_ghost.core.errors import InputError, importing_extra
 from yolo_ghost.core.outputs import SCORES
@@ -63,6 +63,8 @@ def evaluate(
     size: int | str | tuple[int, int] | None = None,
     runtime: str = "auto",
     device: str | None = None,
+    threads: int | None = None,
+    precision: Literal["auto", "float32"] = "auto",
     conf: float | None = None,
     iou: float | None = None,
     nms: str | None = None,
@@ -95,11 +97,12 @@ def evaluate(
         run = None if is_bundled(file) else file.resolve().parent
         dataset, settings["split"], records = scoring.open_split(data, classes, split, run=run)
         settings["trained_on"] = scoring.report_trained_on(run, settings["split"], records)
-        detector = Detector(model, runtime, device, size)
+        detector = Detector(model, runtime, device, size, threads, precision)
         given = _given({"conf": conf, "iou": iou, "nms": nms, "max_detections": max_detections})
         selection = detector.selection(**scoring.scoring_options(records).model_dump() | given)
         read, found = scoring.detect_records(detector, dataset, records, selection)
         settings |= {"model": str(model or "bundled"), "runtime": detector.runtime.name}
+        settings["precision"] = precision
         settings |= {"size": detector.spec.size, "resize": detector.spec.resize}
         settings |= selection.model_dump(exclude={"only"})
         settings |= scoring.unmatched_classes(detector, dataset)

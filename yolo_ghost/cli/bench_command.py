@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    shared.add(parser, "model", "size")
+    shared.add(parser, "model", "size", "threads", "precision")
 
 
 def run(options: Namespace) -> None:
@@ -19,7 +19,9 @@ def run(options: Namespace) -> None:
     detectors, failures = [], []
     for runtime in runtimes_for(path) or ["auto"]:
         try:
-            detectors.append(Detector(path, runtime, size=options.size))
+            detectors.append(
+                Detector(path, runtime, **shared.keywords(options, "model", "started"))
+            )
         except InputError as error:
             failures.append((runtime, error))
     if not detectors:

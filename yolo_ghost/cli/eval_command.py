@@ -33,7 +33,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=int,
         help="for each image (default: 300, and COCO's 100 of a class; more for denser data)",
     )
-    shared.add(parser, "json", "nms", "size", "runtime", "device", "classes")
+    shared.add(
+        parser, "json", "nms", "size", "runtime", "device", "threads", "precision", "classes"
+    )
 
 
 def run(options: Namespace) -> int:

@@ -51,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--show", action="store_true", help="show the drawings in a window; q quits"
     )
-    shared.add(parser, "json", "nms", "size", "runtime", "device")
+    shared.add(parser, "json", "nms", "size", "runtime", "device", "threads", "precision")
 
 
 def _viewer() -> Callable[[Pixels, bool], bool]:
@@ -85,7 +85,8 @@ def run(options: Namespace) -> int:
     has_display = os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
     if options.show and sys.platform == "linux" and not has_display:
         raise InputError("--show needs a screen, and the opencv-python build")
-    load = cache(lambda: Detector(options.model, options.runtime, options.device, options.size))
+    how = options.runtime, options.device, options.size, options.threads, options.precision
+    load = cache(lambda: Detector(options.model, *how))
     only, further = _split_only(options.only, load().names) if options.only else (None, [])
     if not options.sources and not further:
         raise InputError("name a SOURCE: an image, folder, glob, video, camera index or URL")

@@ -39,6 +39,12 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "default": "auto",
         "help": "auto, native, openvino, onnxruntime, ncnn or torch",
     },
+    "threads": {"metavar": "N", "type": int, "help": "use at most this many cores (default: all)"},
+    "precision": {
+        "choices": ("auto", "float32"),
+        "default": "auto",
+        "help": "auto takes narrower numbers where they are faster; float32 is exact",
+    },
     "nms": {"choices": ("iou", "diou"), "help": "how NMS measures overlap (default: iou)"},
     "json": {"metavar": "FILE", "help": "write JSON to this file, or to standard output for -"},
     "resume": {"action": "store_true", "help": "go on with the run in --out"},

@@ -7,6 +7,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
 
+import cv2
+
 from yolo_ghost.core import limits
 from yolo_ghost.core.concurrency import ordered_map
 from yolo_ghost.core.errors import InputError, suggest
@@ -15,7 +17,7 @@ from yolo_ghost.core.spec import validated
 from yolo_ghost.core.storage import PathLike
 from yolo_ghost.core.structures import Detections
 from yolo_ghost.inference.postprocess import NmsOptions, select
-from yolo_ghost.inference.runtimes.base import Runtime
+from yolo_ghost.inference.runtimes.base import Precision, Runtime
 from yolo_ghost.inference.runtimes.choice import open_runtime
 from yolo_ghost.media.frames import Frame, StillImage
 from yolo_ghost.media.images import DecodedImage
@@ -37,8 +39,15 @@ class Detector:
         runtime: str = "auto",
         device: str | None = None,
         size: int | str | tuple[int, int] | None = None,
+        threads: int | None = None,
+        precision: Precision = "auto",
     ) -> None:
-        self.runtime = model if callable(model) else open_runtime(model, runtime, device)
+        """`threads` caps the cores that it uses. "float32" turns reduced `precision` off."""
+        if not callable(model):
+            model = open_runtime(model, runtime, device, precision, threads)
+        self.runtime, self.threads = model, threads
+        if threads:
+            cv2.setNumThreads(min(threads, cv2.getNumThreads()))
         self.spec = self.runtime.spec.resized(size)
 
     @property

@@ -18,6 +18,7 @@ from tests.support import write
 from yolo_ghost import InputError
 from yolo_ghost.core.spec import ModelSpec
 from yolo_ghost.core.storage import bundled_model
+from yolo_ghost.inference.runtimes.base import Compute
 from yolo_ghost.inference.runtimes.choice import open_runtime
 from yolo_ghost.inference.runtimes.graph import open_graph
 
@@ -45,7 +46,7 @@ def test_each_kind_of_code_from_many_threads(lanes, precision, tolerance, lean, 
     """LLVM splits vectors that are wider than the CPU's, so each kind runs on any CPU."""
     from yolo_ghost.inference.runtimes.native import open_native
 
-    runtime = open_native(open_graph(lean), precision, lanes)
+    runtime = open_native(open_graph(lean), Compute(precision=precision), lanes)
     runtime._threads = 3
     shapes = (32, 1024), (448, 32), (416, 416), (64, 64)
     assert_same_candidates(runtime, open_runtime(lean, "torch", "cpu"), random, tolerance, shapes)

@@ -218,3 +218,31 @@ def test_nothing_tries_to_connect(python, trained, shapes, tmp_path):
     run = python("-c", WATCHED, trained.best, shapes, HOME=str(tmp_path / "home"), CI="")
     assert json.loads(run.out.splitlines()[-1]) == [[], [], "1"]
     assert not list(tmp_path.glob("home/intel"))
+
+
+ONE_THREAD = """
+import time
+import numpy as np
+from yolo_ghost import Detector
+image = np.zeros((1200, 1600, 3), np.uint8)
+for runtime in ("auto", "openvino", "onnxruntime", "ncnn", "torch"):
+    detector = Detector("voc", runtime, "cpu", 160, threads=1)
+    detector(image)
+    own, every = time.thread_time(), time.process_time()
+    for _ in range(4):
+        detector(image)
+    share = (time.thread_time() - own) / (time.process_time() - every)
+    print(runtime, detector.runtime.streams, share)
+"""
+
+
+def test_with_one_thread_no_other_works(python):
+    for line in python("-c", ONE_THREAD, OMP_NUM_THREADS="2").out.splitlines():
+        runtime, streams, own_share = line.split()
+        assert streams == "1" and float(own_share) > 0.9, runtime
+
+
+@pytest.mark.parametrize("threads", [0, -1, 1.5, "2"])
+def test_a_wrong_number_of_threads_is_refused(threads):
+    with pytest.raises(InputError, match="threads must be a whole number"):
+        Detector(threads=threads)

@@ -1,14 +1,27 @@
 """What every runtime offers."""
 
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from yolo_ghost.core.boxes import Floats
+from yolo_ghost.core.concurrency import usable_cores
 from yolo_ghost.core.spec import ModelSpec
 from yolo_ghost.core.structures import Candidates
 from yolo_ghost.media.pixels import Pixels
 
 # `auto` lets a runtime compute in a reduced type where the hardware is faster in it.
 Precision = Literal["auto", "float32"]
+
+
+class Compute(NamedTuple):
+    """Where and how a runtime is asked to compute. Without `threads`, it takes every core."""
+
+    device: str | None = None
+    precision: Precision = "auto"
+    threads: int | None = None
+
+    @property
+    def cores(self) -> int:
+        return min(usable_cores(), self.threads or usable_cores())
 
 
 class Runtime(Protocol):

@@ -10,50 +10,50 @@ from typing import get_args
 from yolo_ghost.core.cuda import cuda_works
 from yolo_ghost.core.errors import InputError, MissingExtraError, importing_extra, suggest
 from yolo_ghost.core.storage import BUNDLED_MODELS, PathLike, bundled_model
-from yolo_ghost.inference.runtimes.base import Precision, Runtime
+from yolo_ghost.inference.runtimes.base import Compute, Precision, Runtime
 from yolo_ghost.inference.runtimes.graph import open_graph
 
 SAFETENSORS = ".safetensors"
 EXPORT_SUFFIXES = (".onnx", ".xml", ".param")
 
 
-def _native(path: Path, device: str | None, precision: Precision) -> Runtime | None:
+def _native(path: Path, compute: Compute) -> Runtime | None:
     if not _is_present("native"):
         return None
     from yolo_ghost.inference.runtimes.native import open_native
 
-    return open_native(open_graph(path), precision)
+    return open_native(open_graph(path), compute)
 
 
-def _openvino(path: Path, device: str | None, precision: Precision) -> Runtime:
+def _openvino(path: Path, compute: Compute) -> Runtime:
     from yolo_ghost.inference.runtimes.openvino import OpenVinoRuntime
 
-    return OpenVinoRuntime(open_graph(path), precision)
+    return OpenVinoRuntime(open_graph(path), compute)
 
 
-def _onnxruntime(path: Path, device: str | None, precision: Precision) -> Runtime:
+def _onnxruntime(path: Path, compute: Compute) -> Runtime:
     from yolo_ghost.inference.runtimes.onnxruntime import OnnxRuntime
 
-    return OnnxRuntime(open_graph(path))
+    return OnnxRuntime(open_graph(path), compute.cores)
 
 
-def _ncnn(path: Path, device: str | None, precision: Precision) -> Runtime:
+def _ncnn(path: Path, compute: Compute) -> Runtime:
     from yolo_ghost.inference.runtimes.ncnn import NcnnRuntime
 
     if path.suffix == ".param":
-        return NcnnRuntime(path)
+        return NcnnRuntime(path, compute.cores)
     from yolo_ghost.models.graph.to_ncnn import write_ncnn
     from yolo_ghost.models.weights.file import load_network
 
     with TemporaryDirectory() as folder:
         write_ncnn(load_network(path), converted := Path(folder, "model.param"))
-        return NcnnRuntime(converted)
+        return NcnnRuntime(converted, compute.cores)
 
 
-def _torch(path: Path, device: str | None, precision: Precision) -> Runtime:
+def _torch(path: Path, compute: Compute) -> Runtime:
     from yolo_ghost.inference.runtimes.torch import TorchRuntime
 
-    return TorchRuntime.load(path, device, precision)
+    return TorchRuntime.load(path, compute)
 
 
 # The fastest on a CPU first: how each opens a model, and the files that it reads.
@@ -118,11 +118,14 @@ def open_runtime(
     runtime: str = "auto",
     device: str | None = None,
     precision: Precision = "auto",
+    threads: int | None = None,
 ) -> Runtime:
     if runtime not in ("auto", *RUNTIMES):
         raise InputError(f"runtime {runtime!r} is unknown; {suggest(runtime, ('auto', *RUNTIMES))}")
     if precision not in get_args(Precision):
         raise InputError(f"precision {precision!r} is unknown; use auto or float32")
+    if threads is not None and not (isinstance(threads, int) and threads >= 1):
+        raise InputError(f"threads must be a whole number of at least 1, not {threads!r}")
     path = model_file(model)
     readers = _readers(path)
     accelerated = device not in (None, "auto", "cpu")
@@ -142,7 +145,7 @@ def open_runtime(
     for name in (runtimes_for(path) or readers) if runtime == "auto" else [runtime]:
         try:
             with importing_extra():
-                if opened := RUNTIMES[name][0](path, device, precision):
+                if opened := RUNTIMES[name][0](path, Compute(device, precision, threads)):
                     return opened
         except MissingExtraError as error:
             if name in _readers(path.with_suffix(".onnx")) and _is_present(name):

@@ -12,13 +12,12 @@ import numpy as np
 from llvmlite import binding
 
 from yolo_ghost.core.cache import cached, digest, source_digest
-from yolo_ghost.core.concurrency import usable_cores
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.spec import ANCHORS_PER_LEVEL, STRIDES, ModelSpec, parse_spec
 from yolo_ghost.core.structures import Candidates
 from yolo_ghost.inference.native import abi
 from yolo_ghost.inference.native.target import host_features, host_machine, host_name
-from yolo_ghost.inference.runtimes.base import Precision
+from yolo_ghost.inference.runtimes.base import Compute
 from yolo_ghost.inference.runtimes.graph import Graph
 from yolo_ghost.media.pixels import Pixels
 
@@ -62,12 +61,12 @@ def _check_shape(image: Pixels) -> None:
 
 
 def open_native(
-    graph: Graph, precision: Precision = "auto", vector_lanes: int | None = None
+    graph: Graph, compute: Compute, vector_lanes: int | None = None
 ) -> "NativeRuntime | None":
     """None if the graph is not our own, or has layers that there are no kernels for."""
     lanes = vector_lanes or (16 if host_features().get("avx512f") else 8)
     # AVX-512 is as fast in floats.
-    integers = precision == "auto" and lanes == 8
+    integers = compute.precision == "auto" and lanes == 8
 
     def compile_graph() -> bytes:
         from yolo_ghost.inference.native import compiler
@@ -76,14 +75,14 @@ def open_native(
 
     key = digest(graph.key, host_name(), f"{lanes} {integers}", source_digest("inference/native"))
     content = cached(f"{key}.native", compile_graph)
-    return NativeRuntime(content, graph.path) if content else None
+    return NativeRuntime(content, graph.path, compute.cores) if content else None
 
 
 class NativeRuntime:
     name = "native"
     batch = 1
 
-    def __init__(self, content: bytes, source: object) -> None:
+    def __init__(self, content: bytes, source: object, cores: int) -> None:
         code_start = content.index(b"\n") + 1
         self._program = abi.Program(*json.loads(content[:code_start]))
         self.spec = parse_spec(ModelSpec, self._program.spec, source)
@@ -105,7 +104,7 @@ class NativeRuntime:
         self._entry = signature(self._engine.get_function_address(abi.ENTRY))
         self._yield = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
 
-        self.streams = usable_cores()
+        self.streams = cores
         self._threads = min(self.streams, MOST_THREADS_A_FRAME)
         # A pool for each process: a forked child inherits the pool, but not its threads.
         self._helpers = cache(lambda _: ThreadPoolExecutor(self._threads - 1))

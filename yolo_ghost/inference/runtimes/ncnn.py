@@ -6,7 +6,6 @@ from typing import Any
 import ncnn
 import numpy as np
 
-from yolo_ghost.core.concurrency import usable_cores
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.spec import INPUT, METADATA_KEY, OUTPUTS, ModelSpec, parse_spec
 from yolo_ghost.core.structures import Candidates
@@ -18,12 +17,12 @@ class NcnnRuntime:
     name = "ncnn"
     streams = batch = 1
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, cores: int) -> None:
         layers, _, spec = read_text(path).partition(f"\n{METADATA_KEY} ")
         self.spec = parse_spec(ModelSpec, spec, path)
         self._net = ncnn.Net()
         options = self._net.opt
-        options.num_threads = usable_cores()
+        options.num_threads = cores
         # Half precision would round a coordinate above 1024 to a whole pixel.
         options.use_fp16_storage = options.use_fp16_arithmetic = options.use_fp16_packed = False
         options.use_bf16_storage = options.use_bf16_packed = False

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from yolo_ghost.core.concurrency import usable_cores
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.privacy import import_quietly
 from yolo_ghost.core.spec import INPUT, METADATA_KEY, OUTPUTS, ModelSpec, parse_spec
@@ -22,8 +21,8 @@ class OnnxRuntime:
     name = "onnxruntime"
     batch = 1
 
-    def __init__(self, graph: Graph) -> None:
-        self.streams = usable_cores()
+    def __init__(self, graph: Graph, cores: int) -> None:
+        self.streams = cores
         self._graph = graph
         self._all_cores = self._session(self.streams)
         metadata = self._all_cores.get_modelmeta().custom_metadata_map

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from yolo_ghost.core.cache import cached, digest, read_entry, write_entry
-from yolo_ghost.core.concurrency import core_quota, usable_cores
+from yolo_ghost.core.concurrency import core_quota
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.privacy import import_quietly
 from yolo_ghost.core.spec import METADATA_KEY, ModelSpec, parse_spec
 from yolo_ghost.core.structures import Candidates
-from yolo_ghost.inference.runtimes.base import Precision, unbatched
+from yolo_ghost.inference.runtimes.base import Compute, unbatched
 from yolo_ghost.inference.runtimes.graph import Graph
 from yolo_ghost.media.pixels import Pixels
 
@@ -26,13 +26,14 @@ class OpenVinoRuntime:
     name = "openvino"
     batch = 1
 
-    def __init__(self, graph: Graph, precision: Precision = "auto") -> None:
-        self.streams = usable_cores()
+    def __init__(self, graph: Graph, compute: Compute) -> None:
+        self.streams = compute.cores
+        self._is_limited = bool(compute.threads or core_quota())
         self._graph = graph
         self._core = openvino.Core()
         preferred = self._core.get_property("CPU", "INFERENCE_PRECISION_HINT")
         # Not fp16, which it prefers on Arm and would use for the boxes' coordinates too.
-        reduced = precision == "auto" and preferred == openvino.Type.bf16
+        reduced = compute.precision == "auto" and preferred == openvino.Type.bf16
         self.element_type = "bf16" if reduced else "f32"
         self._key = digest(
             self.element_type,
@@ -40,7 +41,7 @@ class OpenVinoRuntime:
             openvino.__version__,
             self._core.get_property("CPU", "FULL_DEVICE_NAME"),
             *self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"),
-            str(self.streams),
+            f"{self.streams} {self._is_limited}",
         )
         self._compiled: dict[tuple[Any, ...], Any] = {}
         self._idle: dict[tuple[Any, ...], list[Any]] = {}
@@ -67,8 +68,8 @@ class OpenVinoRuntime:
         if side_by_side:
             settings |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self.streams}
         settings["INFERENCE_PRECISION_HINT"] = self.element_type
-        if quota := core_quota():
-            settings["INFERENCE_NUM_THREADS"] = quota
+        if self._is_limited:
+            settings["INFERENCE_NUM_THREADS"] = self.streams
         key = f"{self._key}-{height}-{width}-{side_by_side}.blob"
         if blob := read_entry(key):
             # It refuses a blob from a CPU that has the same name and other features.
