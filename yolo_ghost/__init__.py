@@ -7,15 +7,16 @@ if TYPE_CHECKING:
     from yolo_ghost.core.errors import InputError
     from yolo_ghost.core.structures import Detections
     from yolo_ghost.inference.detector import Detector
+    from yolo_ghost.inference.result import Result
 
-__all__ = ["Detections", "Detector", "InputError", "evaluate", "export", "train"]
+__all__ = ["Detections", "Detector", "InputError", "Result", "evaluate", "export", "train"]
 __version__ = "0.5.0"
 
 
 def __getattr__(name: str) -> Any:
     """Each name is imported on first use, so that a command loads only what it needs."""
     module: Any
-    if name in ("Detections", "Detector", "InputError"):
+    if name in ("Detections", "Detector", "InputError", "Result"):
         from yolo_ghost.inference import detector as module
     elif name in __all__:
         from yolo_ghost import api as module

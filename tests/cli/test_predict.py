@@ -44,8 +44,8 @@ def sources(run):
 
 @each_signal
 def test_a_signal_leaves_a_playable_video(predict, heeded, number, monkeypatch):
-    def record(self, source, done):
-        if done.frame.index == 11:
+    def record(self, done):
+        if done.found.frame == 11:
             signal.raise_signal(number)
 
     monkeypatch.setattr(PredictionRun, "_record", record)

@@ -144,9 +144,7 @@ def test_transparency_lies_on_white():
     ).picture().pixels.tolist() == [[[9] * 3, [255] * 3]]
 
 
-@pytest.mark.parametrize(
-    "bad", [np.zeros((3, 32, 32)), np.zeros((0, 4, 3)), np.zeros(5), None, b"bytes"]
-)
+@pytest.mark.parametrize("bad", [np.zeros((3, 32, 32)), np.zeros((0, 4, 3)), np.zeros(5), None, 7])
 def test_what_is_not_an_image(bad):
     with pytest.raises(InputError, match="array"):
         StillImage(bad).picture()

@@ -7,15 +7,18 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
+from typing import get_args
 
 import cv2
 
 from yolo_ghost.cli import shared
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.names import match_names
+from yolo_ghost.core.spec import validated
 from yolo_ghost.core.storage import json_output, unused
 from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.prediction import PredictionRun
+from yolo_ghost.media.drawing import Labels, Style
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.media.sources import Source, expand, is_url
 
@@ -40,6 +43,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for the drawings (default: runs/predict, then runs/predict-2, ...)",
     )
     parser.add_argument("--no-draw", action="store_true", help="write no drawings")
+    parser.add_argument(
+        "--crops", action="store_true", help="save each object, under DIR/crops/CLASS"
+    )
+    parser.add_argument(
+        "--line-width", metavar="N", type=int, help="in pixels (default: by the object's size)"
+    )
+    parser.add_argument(
+        "--labels",
+        choices=get_args(Labels),
+        default="auto",
+        help="auto shrinks or leaves out those that would hide an object (default: auto)",
+    )
     parser.add_argument("--conf", metavar="X", type=float, help="least score (default: 0.25)")
     parser.add_argument("--iou", metavar="X", type=float, help="NMS threshold (default: 0.5)")
     parser.add_argument(
@@ -108,17 +123,20 @@ def run(options: Namespace) -> int:
         nms=options.nms,
         max_detections=options.max_detections,
     )
-    out = None if options.no_draw else options.out or unused(DEFAULT_OUT)
+    look = {"line_width": options.line_width, "labels": options.labels}
+    style, folder = validated(Style, look, "options"), options.out or unused(DEFAULT_OUT)
+    out, crops = None if options.no_draw else folder, folder / "crops" if options.crops else None
     with ExitStack() as stack:
         file = stack.enter_context(json_output(options.json)) if options.json else None
         write_line = partial(print, end="", file=file, flush=True) if file else None
-        prediction = PredictionRun(detector, selection, out, write_line, show)
+        prediction = PredictionRun(detector, selection, out, write_line, show, style, crops)
         for failure in missing:
             prediction.fail(failure)
         prediction.run(sources)
     if not prediction.frames:
         return 2
-    drawings = f"; drawings in {out}" if out else ""
+    places = {"drawings": out, "crops": crops}
+    written = "".join(f"; {kind} in {place}" for kind, place in places.items() if place)
     counts = f"{prediction.detections} detections in {prediction.frames} images or frames"
-    log.info("%s, by %s%s", counts, detector.runtime.name, drawings)
+    log.info("%s, by %s%s", counts, detector.runtime.name, written)
     return 1 if prediction.failures else 0

@@ -1,11 +1,14 @@
 """What is known about an image, and what was found in it."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from yolo_ghost.core.boxes import Flags, Floats, Integers
 
 Identifier = int | str
+UNCONFIRMED = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,17 +62,35 @@ class Detections:
     scores: Floats
     labels: Integers
     names: tuple[str, ...]
+    # None without tracking. A detection whose track is not yet confirmed has UNCONFIRMED.
+    tracks: Integers | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, chosen: Flags | Integers | slice) -> "Detections":
-        return Detections(self.xyxy[chosen], self.scores[chosen], self.labels[chosen], self.names)
+    def __getitem__(self, chosen: Flags | Integers | slice | int) -> Self:
+        rows = [chosen] if isinstance(chosen, int | np.integer) else chosen
+        return replace(
+            self,
+            xyxy=self.xyxy[rows],
+            scores=self.scores[rows],
+            labels=self.labels[rows],
+            tracks=None if self.tracks is None else self.tracks[rows],
+        )
+
+    def track_ids(self) -> list[int | None]:
+        """None for each detection without a confirmed track."""
+        tracks = [UNCONFIRMED] * len(self) if self.tracks is None else self.tracks.tolist()
+        return [None if track == UNCONFIRMED else track for track in tracks]
 
     def to_json(self) -> list[dict[str, Any]]:
         boxes, scores = self.xyxy.astype(float).round(2), self.scores.astype(float).round(4)
         rows = zip(self.labels.tolist(), scores.tolist(), boxes.tolist(), strict=True)
-        return [
+        entries = [
             {"label": self.names[label], "class_id": label, "score": score, "box": box}
             for label, score, box in rows
         ]
+        if self.tracks is not None:
+            for entry, track in zip(entries, self.track_ids(), strict=True):
+                entry["track"] = track
+        return entries

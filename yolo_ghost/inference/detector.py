@@ -1,11 +1,13 @@
 """The detector that users call. Evaluation and training's validation go through it too."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import cv2
 
@@ -16,13 +18,17 @@ from yolo_ghost.core.names import match_names
 from yolo_ghost.core.spec import validated
 from yolo_ghost.core.storage import PathLike
 from yolo_ghost.core.structures import Detections
-from yolo_ghost.inference.postprocess import NmsOptions, select
+from yolo_ghost.inference.postprocess import MAX_DETECTIONS, NmsOptions, select
+from yolo_ghost.inference.result import Result
 from yolo_ghost.inference.runtimes.base import Precision, Runtime
 from yolo_ghost.inference.runtimes.choice import open_runtime
 from yolo_ghost.media.frames import Frame, StillImage
 from yolo_ghost.media.images import DecodedImage
+from yolo_ghost.media.originals import Recording
 from yolo_ghost.media.preprocess import Placement
 from yolo_ghost.media.sources import Source, expand, grouped
+
+log = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Frame)
 R = TypeVar("R")
@@ -49,20 +55,46 @@ class Detector:
         if threads:
             cv2.setNumThreads(min(threads, cv2.getNumThreads()))
         self.spec = self.runtime.spec.resized(size)
+        self._warned_of_cap = False
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.spec.names
 
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self,
+        image: list[Any] | tuple[Any, ...],
+        conf: float | None = None,
+        iou: float | None = None,
+        **options: Any,
+    ) -> list[Result]: ...
+
+    @overload
     def __call__(
         self, image: Any, conf: float | None = None, iou: float | None = None, **options: Any
-    ) -> Detections:
-        """Detect in a path, a PIL image or an RGB array.
+    ) -> Result: ...
 
-        The other options are `only` (class names), `nms` ("iou" or "diou") and `max_detections`.
+    def __call__(
+        self, image: Any, conf: float | None = None, iou: float | None = None, **options: Any
+    ) -> Result | list[Result]:
+        """Detect in a path, an image file's bytes, a PIL image, an RGB array or a tensor.
+
+        A list of these, or a batch of four dimensions, gives a list. The other options are
+        `only` (class names), `nms` ("iou" or "diou") and `max_detections`.
         """
-        still, selection = StillImage(image), self.selection(conf=conf, iou=iou, **options)
-        return _detections(still, self._detect([still], selection, False)[0])
+        selection = self.selection(conf=conf, iou=iou, **options)
+        is_list = isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4
+        images = image if is_list else [image]
+        stills, finish = map(StillImage.of, images), partial(_result, selection)
+        results: list[Result] = []
+        with closing(self.detect_frames(stills, selection, finish, len(images) > 1)) as outcomes:
+            for found in outcomes:
+                if isinstance(found, InputError):
+                    raise InputError(f"item {len(results)}: {found}") if is_list else found
+                self.warn_if_capped(found, "max_detections")
+                results.append(found)
+        return results if is_list else results[0]
 
     def stream(
         self,
@@ -70,11 +102,43 @@ class Detector:
         conf: float | None = None,
         iou: float | None = None,
         **options: Any,
-    ) -> Iterator[Detections]:
-        """Detections for each frame of a video, camera or stream, or each image of a folder."""
+    ) -> Iterator[Result]:
+        """A result for each frame of a video, camera or stream, or each image of a folder."""
         selection = self.selection(conf=conf, iou=iou, **options)
         for group in grouped(expand(source)):
-            yield from self.detect_sources(group, selection, _detections)
+            recording = Recording(group[0].location)
+            with closing(self.results(group, selection, lambda found: found)) as results:
+                for found in results:
+                    if isinstance(found, InputError):
+                        raise found
+                    self.warn_if_capped(found, "max_detections")
+                    yield _released(found, recording)
+
+    def results(
+        self,
+        group: Sequence[Source],
+        selection: NmsOptions,
+        finish: Callable[[Result | InputError], R],
+        side_by_side: bool = True,
+    ) -> Generator[R, None, None]:
+        """As `detect_sources`, but `finish` is given each frame's result, or why it failed."""
+
+        def finish_frame(frame: Frame, outcome: Outcome) -> R:
+            return finish(_result(selection, frame, outcome))
+
+        return self.detect_sources(group, selection, finish_frame, side_by_side)
+
+    def warn_if_capped(self, found: Result, option: str) -> None:
+        """Once for each detector. Whoever lowers the cap wants only the best few."""
+        if found.capped and len(found) >= MAX_DETECTIONS and not self._warned_of_cap:
+            self._warned_of_cap = True
+            log.warning(
+                "%s: reached the cap of %d detections, so objects may be missing there and in "
+                "later images; raise %s",
+                found.source or "an image",
+                len(found),
+                option,
+            )
 
     def selection(self, only: Sequence[str] | str | None = None, **options: Any) -> NmsOptions:
         values = {key: value for key, value in options.items() if value is not None}
@@ -114,7 +178,7 @@ class Detector:
         selection: NmsOptions,
         finish: Callable[[F, Outcome], R],
         side_by_side: bool = True,
-    ) -> Iterator[R]:
+    ) -> Generator[R, None, None]:
         """Yields `finish(frame, outcome)` for each frame, in order.
 
         With `side_by_side`, each of several threads decodes, detects and finishes its own frames.
@@ -185,10 +249,18 @@ def _batches(frames: Iterable[F], most_frames: int, most_bytes: int) -> Iterator
         yield batch
 
 
-def _detections(_: Frame, outcome: Outcome) -> Detections:
+def _result(selection: NmsOptions, frame: Frame, outcome: Outcome) -> Result | InputError:
     if isinstance(outcome, InputError):
-        raise outcome
-    return outcome[0]
+        return outcome
+    return Result.of(frame, *outcome, selection.max_detections)
+
+
+def _released(found: Result, recording: Recording) -> Result:
+    """Without its hold on a frame that can be read again, so that a whole video's results fit."""
+    frame: Any = None if found.frame is None else found.original.frame
+    if frame is None or frame.live:
+        return found
+    return replace(found, original=recording.original(frame))
 
 
 def video_frames(source: Source) -> Generator[Any, None, None]:

@@ -2,9 +2,10 @@
 
 import json
 import logging
-from collections.abc import Callable, Generator, Sequence
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +13,12 @@ from typing import Any, NamedTuple
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.progress import counted
 from yolo_ghost.core.storage import unused, writing
-from yolo_ghost.core.structures import Detections
-from yolo_ghost.inference.detector import Detector, Outcome
+from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.postprocess import NmsOptions
-from yolo_ghost.media.drawing import draw_detections
-from yolo_ghost.media.frames import Frame, StillImage
+from yolo_ghost.inference.result import Result
+from yolo_ghost.media.drawing import DEFAULT_STYLE, Style, draw_detections
 from yolo_ghost.media.images import encode_image
+from yolo_ghost.media.originals import Original
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.media.signature import SIGNATURE, sign
 from yolo_ghost.media.sources import Source, grouped, public_name
@@ -27,28 +28,31 @@ log = logging.getLogger(__name__)
 _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
 
 
-class _FrameResult(NamedTuple):
-    frame: Any
-    found: Detections
-    size: tuple[int, int]
+class _Rendered(NamedTuple):
+    found: Result
     drawn: Pixels | None = None
     # A still image's drawing, as a file.
     encoded: bytes = b""
+    crops: Sequence[bytes] = ()
 
 
 @dataclass
 class PredictionRun:
-    """One run. `out` is None for no drawings; `show` returns False when the viewer has quit."""
+    """One run. `out` is for drawings and `crops` for objects; None writes none.
+
+    `show` returns False when the viewer has quit.
+    """
 
     detector: Detector
     selection: NmsOptions
     out: Path | None
     write_line: Callable[[str], object] | None = None
     show: Callable[[Pixels, bool], bool] | None = None
+    style: Style = DEFAULT_STYLE
+    crops: Path | None = None
     frames: int = 0
     detections: int = 0
     failures: int = 0
-    capped: bool = False
 
     def run(self, sources: Sequence[Source]) -> None:
         for group in grouped(sources):
@@ -62,56 +66,76 @@ class PredictionRun:
                         self.fail(done)
                         continue
                     if self.out and done.encoded:
-                        path = unused(self.out / _drawing_name(source.output))
-                        with writing(path), path.open("xb") as file:
-                            file.write(done.encoded)
+                        _write_new(self.out / _drawing_name(source.output), done.encoded)
                     elif self.out and done.drawn is not None:
-                        frame = done.frame
+                        frame: Any = done.found.original.frame
                         writer = writer or _video_writer(self.out / source.output, frame, stack)
                         writer.write(done.drawn, frame.time, frame.duration, frame.pixel_aspect)
-                    self._record(source, done)
+                    if self.crops:
+                        names = _crop_names(done.found, source.output)
+                        for name, content in zip(names, done.crops, strict=True):
+                            _write_new(self.crops / name, content)
+                    self._record(done)
 
     def fail(self, error: InputError) -> None:
         self.failures += 1
         log.error("%s", error)
 
-    def _detect(self, group: list[Source]) -> Generator[_FrameResult | InputError, None, None]:
+    def _detect(self, group: list[Source]) -> Generator[_Rendered | InputError, None, None]:
         # A viewer may wait for a key, while whole drawings would pile up behind it.
         many = not self.show
         try:
-            yield from self.detector.detect_sources(group, self.selection, self._draw, many)
+            yield from self.detector.results(group, self.selection, self._render, many)
         except InputError as error:
             yield error
 
-    def _draw(self, frame: Frame, outcome: Outcome) -> _FrameResult | InputError:
-        if isinstance(outcome, InputError):
-            return outcome
+    def _render(self, found: Result | InputError) -> _Rendered | InputError:
+        if isinstance(found, InputError):
+            return found
+        if not (self.out or self.show or self.crops):
+            return _Rendered(found)
+        # A copy takes the decoded pixels, so that they do not wait in the queue.
+        decoded = replace(found, original=Original(found.original.frame))
+        suffix = ".jpg" if found.frame is not None else _drawing_name(found.source or "").suffix
+        objects = decoded.crops() if self.crops else []
+        crops = [encode_image(crop, suffix) + SIGNATURE for crop in objects]
         if not (self.out or self.show):
-            return _FrameResult(frame, *outcome)
-        drawn = draw_detections(frame.picture().pixels, outcome[0])
-        if not (self.out and isinstance(frame, StillImage)):
-            return _FrameResult(frame, *outcome, drawn)
-        encoded = encode_image(drawn, _drawing_name(frame.image).suffix) + SIGNATURE
-        return _FrameResult(frame, *outcome, drawn if self.show else None, encoded)
+            return _Rendered(found, crops=crops)
+        drawn = draw_detections(decoded.image, found, style=self.style)
+        if not self.out or found.frame is not None:
+            return _Rendered(found, drawn, crops=crops)
+        encoded = encode_image(drawn, suffix) + SIGNATURE
+        return _Rendered(found, drawn if self.show else None, encoded, crops)
 
-    def _record(self, source: Source, done: _FrameResult) -> None:
+    def _record(self, done: _Rendered) -> None:
+        found = done.found
         self.frames += 1
-        self.detections += len(done.found)
-        if len(done.found) == self.selection.max_detections and not self.capped:
-            self.capped = True
-            log.warning(
-                "%s: reached the cap of %d detections, so objects may be missing there and in "
-                "later images; raise --max-detections",
-                public_name(source.location),
-                len(done.found),
-            )
-        index = getattr(done.frame, "index", None)
+        self.detections += len(found)
+        self.detector.warn_if_capped(found, "--max-detections")
         if self.write_line:
-            line = {"source": public_name(source.location), "frame": index}
-            line |= {"width": done.size[0], "height": done.size[1]}
-            self.write_line(json.dumps(line | {"detections": done.found.to_json()}) + "\n")
-        if self.show and done.drawn is not None and not self.show(done.drawn, index is None):
+            line: dict[str, Any] = {"source": found.source, "frame": found.frame}
+            if found.time is not None:
+                line["time"] = round(found.time, 6)
+            line |= {"width": found.width, "height": found.height, "detections": found.to_json()}
+            self.write_line(json.dumps(line) + "\n")
+        if self.show and done.drawn is not None and not self.show(done.drawn, found.frame is None):
             raise KeyboardInterrupt
+
+
+def _write_new(name: Path, content: bytes) -> None:
+    path = unused(name)
+    with writing(path), path.open("xb") as file:
+        file.write(content)
+
+
+def _crop_names(found: Result, output: str) -> Iterator[Path]:
+    """CLASS/IMAGE-N, or CLASS/VIDEO-FRAME-N, where N is the detection's place in the JSON."""
+    name = _drawing_name(output) if found.frame is None else Path(output).with_suffix(".jpg")
+    stem = name.stem if found.frame is None else f"{name.stem}-{found.frame:06}"
+    for place, label in enumerate(found.labels.tolist()):
+        # A class's name is any text, and must not lead out of the folder.
+        folder = re.sub(r"[^\w -]", "_", found.names[label].strip())[:60] or "_"
+        yield folder / name.with_stem(f"{stem}-{place}")
 
 
 def _video_writer(name: Path, first: Any, stack: ExitStack) -> Any:

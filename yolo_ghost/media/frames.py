@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +15,18 @@ from yolo_ghost.media.pixels import DAMAGE_ERRORS, from_array, from_pillow
 
 class Frame(Protocol):
     @property
+    def source(self) -> str | None:
+        """The file, URL or camera, without credentials. None for an image in memory."""
+
+    @property
+    def index(self) -> int | None:
+        """The place in its video, from 0."""
+
+    @property
+    def time(self) -> Fraction | None:
+        """In seconds, from the start of its video."""
+
+    @property
     def held_bytes(self) -> int:
         """Roughly the memory that the frame and its drawing take while they are queued."""
 
@@ -23,15 +36,29 @@ class Frame(Protocol):
 
 @dataclass(frozen=True)
 class StillImage:
-    """A path, a PIL image or an array."""
+    """A path, a file's bytes, a PIL image or an array."""
 
     image: Any
+    index = None
+    time = None
+
+    @classmethod
+    def of(cls, image: Any) -> "StillImage":
+        """Also takes what may be closed or moved later: an open file, a buffer or a tensor."""
+        if hasattr(image, "detach") and hasattr(image, "numpy"):
+            return cls(_from_tensor(image))
+        content = image.read() if hasattr(image, "read") else image
+        return cls(bytes(content) if isinstance(content, bytearray | memoryview) else content)
+
+    @property
+    def source(self) -> str | None:
+        return os.fspath(self.image) if isinstance(self.image, str | os.PathLike) else None
 
     @property
     def held_bytes(self) -> int:
         """For a file, only the encoded drawing is queued, which is about the size of the file."""
-        if isinstance(self.image, str | os.PathLike):
-            return os.path.getsize(self.image) if os.path.isfile(self.image) else 0
+        if self.source:
+            return os.path.getsize(self.source) if os.path.isfile(self.source) else 0
         return getattr(self.image, "nbytes", 0)
 
     def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> DecodedImage:
@@ -42,8 +69,17 @@ class StillImage:
                 return DecodedImage.of(from_pillow(self.image))
             except DAMAGE_ERRORS as error:
                 raise InputError(f"the PIL image cannot be read: {error}") from None
-        if not isinstance(self.image, str | os.PathLike):
+        if not isinstance(self.image, str | os.PathLike | bytes):
             raise InputError(
-                f"expected a path, a PIL image or an RGB array, not {type(self.image).__name__}"
+                "expected a path, an image file's bytes, a PIL image, an RGB array or a tensor, "
+                f"not {type(self.image).__name__}"
             )
         return read_image(self.image, needed, fill)
+
+
+def _from_tensor(tensor: Any) -> Any:
+    """Channels come first in torch, unless the shape leaves no doubt that they come last."""
+    # NumPy has no bfloat16.
+    values = tensor.float() if tensor.is_floating_point() else tensor
+    array = values.numpy(force=True)
+    return np.moveaxis(array, 0, 2) if array.ndim == 3 and len(array) <= 4 else array

@@ -108,9 +108,13 @@ _our_limit = _PillowLimit()
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[Image.Image, IO[bytes]]]:
+def _opened(source: PathLike | bytes) -> Iterator[tuple[Image.Image, IO[bytes]]]:
+    path = "the image's bytes" if isinstance(source, bytes) else source
     try:
-        with _our_limit, open(path, "rb") as file:
+        with (
+            _our_limit,
+            io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
+        ):
             first = file.read(12)
             if not first:
                 raise InputError(f"{path}: the file is empty")
@@ -157,7 +161,7 @@ def read_header(path: PathLike) -> tuple[int, int, int]:
 
 
 def read_image(
-    path: PathLike, needed: tuple[int, int] | None = None, fill: bool = False
+    path: PathLike | bytes, needed: tuple[int, int] | None = None, fill: bool = False
 ) -> DecodedImage:
     """With `needed`, a JPEG is decoded no larger than it takes to fit in (or `fill`) that size."""
     with _opened(path) as (image, file):

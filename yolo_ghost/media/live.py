@@ -52,7 +52,9 @@ def _camera_frames(number: int) -> Frames:
                 raise InputError(f"camera {number}: {cause}")
             frame = av.VideoFrame.from_ndarray(bgr.astype("uint8", copy=False), "bgr24")
             seconds = Fraction(time.monotonic() - started)
-            yield VideoFrame(frame, index, seconds, 1 / FALLBACK_RATE, live=True)
+            yield VideoFrame(
+                frame, index, seconds, 1 / FALLBACK_RATE, live=True, source=str(number)
+            )
     finally:
         camera.release()
 

@@ -31,6 +31,7 @@ class VideoFrame:
     transfer: int = UNSPECIFIED
     # Where the video's sound can be read from, if it has any.
     sound: str | None = None
+    source: str | None = None
 
     @property
     def held_bytes(self) -> int:
@@ -79,6 +80,6 @@ def read_frames(location: str) -> Frames:
             aspect = 1 / aspect if _quarter_turns(frame) % 2 else aspect
             matrix, transfer = take_tags(frame, name)
             previous = VideoFrame(
-                frame, index, time, duration, live, aspect, matrix, transfer, sound
+                frame, index, time, duration, live, aspect, matrix, transfer, sound, name
             )
             yield previous
