@@ -120,6 +120,7 @@ def export(
     format: str,
     out: PathLike,
     size: int | str | tuple[int, int] | None = None,
+    static: bool = False,
     half: bool = False,
     int8: bool = False,
     data: PathLike | None = None,
@@ -128,4 +129,4 @@ def export(
     """Write a model as ONNX, OpenVINO or ncnn, checked against torch."""
     with importing_extra():
         from yolo_ghost.exporting.export import export_model
-    return export_model(model, format, Path(out), size, half, int8, data, classes)
+    return export_model(model, format, Path(out), size, static, half, int8, data, classes)

@@ -11,6 +11,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--out", metavar="PATH", required=True, help="a .onnx, .xml or .param file, or a folder"
     )
     parser.add_argument(
+        "--static",
+        action="store_true",
+        help="one float NCHW image of a fixed size, as OpenCV's DNN and NPU compilers want",
+    )
+    parser.add_argument(
         "--half",
         action="store_true",
         help="store the weights in float16: half the file, the same speed",

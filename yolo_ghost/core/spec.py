@@ -103,6 +103,8 @@ class ModelSpec(BackboneSpec):
     anchors: Anchors = DARKNET_ANCHORS
     decoding: Literal["bounded", "exponential"] = "bounded"
     resize: Literal["letterbox", "stretch"] = "letterbox"
+    # An export that takes one float NCHW image of exactly `size`.
+    static: bool = False
 
     @model_validator(mode="after")
     def _one_id_a_class(self) -> "ModelSpec":
@@ -112,7 +114,11 @@ class ModelSpec(BackboneSpec):
 
     def resized(self, size: int | str | tuple[int, int] | None) -> "ModelSpec":
         """The same model at another input size. Anchors stay, as they are in input pixels."""
-        return self if size is None else validated(ModelSpec, dict(self, size=size), "size")
+        resized = self if size is None else validated(ModelSpec, dict(self, size=size), "size")
+        if self.static and resized.size != self.size:
+            width, height = self.size
+            raise InputError(f"size: a static export runs only at its own size, {width}x{height}")
+        return resized
 
 
 S = TypeVar("S", bound=BaseModel)

@@ -3,8 +3,6 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import onnx
-
 from yolo_ghost.core import outputs
 from yolo_ghost.core.errors import InputError, suggest
 from yolo_ghost.core.outputs import Output
@@ -14,7 +12,7 @@ from yolo_ghost.data.dataset import open_dataset, without_test
 from yolo_ghost.data.run_lists import split_of
 from yolo_ghost.evaluation.scoring import detect_records, score, scoring_options
 from yolo_ghost.exporting.check import check_export
-from yolo_ghost.exporting.int8 import quantise
+from yolo_ghost.exporting.int8 import quantise_onnx, quantise_openvino
 from yolo_ghost.exporting.to_openvino import read_onnx, write_openvino
 from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.runtimes.choice import model_file, open_runtime
@@ -67,10 +65,9 @@ def _quantised(
     train, val = split_of(run, dataset) or dataset.train_and_val()
     paths, content = [record.path for record in train], to_onnx(network)
     if path.suffix == ".xml":
-        write_openvino(quantise(read_onnx(content), paths, network.spec), path)
+        write_openvino(quantise_openvino(read_onnx(content), paths, network.spec), path)
     else:
-        quantised = quantise(onnx.load_from_string(content), paths, network.spec)
-        write_whole(path, quantised.SerializeToString())
+        write_whole(path, quantise_onnx(content, paths, network.spec))
     detectors = [Detector(file) for file in (floating, path)]
     results = [
         score(*detect_records(detector, dataset, val, scoring_options(val)), dataset, {}).result
@@ -87,6 +84,7 @@ def export_model(
     kind: str,
     out: Path,
     size: int | str | tuple[int, int] | None,
+    static: bool,
     half: bool,
     int8: bool,
     data: PathLike | None,
@@ -100,11 +98,13 @@ def export_model(
             "--int8 is for onnx and openvino; quantise an ncnn export with ncnn's own "
             "ncnn2table and ncnn2int8"
         )
+    if static and kind == "ncnn":
+        raise InputError("--static is for onnx and openvino; ncnn has no fixed shapes")
     if int8 and not data:
         raise InputError("--int8 needs --data, to calibrate on")
     source = model_file(model)
     network = load_network(source)
-    network.spec = network.spec.resized(size)
+    network.spec = network.spec.resized(size).model_copy(update={"static": static})
     with TemporaryDirectory() as folder:
         written = Path(folder, "float", destination.name)
         written.parent.mkdir()

@@ -37,12 +37,16 @@ class Placement:
 
     @classmethod
     def of(cls, width: int, height: int, spec: ModelSpec) -> "Placement":
-        """A letterboxed image is padded only up to the next multiple of the stride."""
+        """A letterboxed image is padded only up to the next multiple of the stride.
+
+        A static export takes nothing smaller than its size.
+        """
         if spec.resize == "stretch":
             return cls((width, height), spec.size, (0, 0), spec.size)
         original = width, height
         inner = scaled(original, fit_scale(original, spec.size))
-        pad_width, pad_height = (-side % STRIDES[-1] for side in inner)
+        grain = spec.size if spec.static else (STRIDES[-1], STRIDES[-1])
+        pad_width, pad_height = -inner[0] % grain[0], -inner[1] % grain[1]
         canvas = inner[0] + pad_width, inner[1] + pad_height
         return cls(original, inner, (pad_width // 2, pad_height // 2), canvas)
 

@@ -24,6 +24,8 @@ from yolo_ghost import Detector, InputError
 from yolo_ghost.core.boxes import pairwise_iou
 from yolo_ghost.core.storage import bundled_model
 from yolo_ghost.inference.runtimes.choice import model_file, open_runtime
+from yolo_ghost.inference.runtimes.onnxruntime import onnxruntime
+from yolo_ghost.inference.runtimes.unsigned import with_unsigned_activations
 
 
 @pytest.mark.parametrize("name", SPECS)
@@ -120,6 +122,31 @@ def test_onnx_is_standard_and_takes_a_batch_at_another_size(trained):
     ] * 2
 
 
+def assert_tensorrts_rules(model):
+    onnx.checker.check_model(model, full_check=True)
+    constants = {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
+    pairs = [node for node in model.graph.node if node.op_type.endswith("uantizeLinear")]
+    assert len(pairs) > 100
+    for node in pairs:
+        values, scale, zero = (constants.get(name) for name in node.input)
+        assert zero.dtype == np.int8 and not zero.any() and (scale > 0).all()
+        if values is None:
+            assert scale.size == 1
+        else:
+            assert values.dtype == np.int8 and values.min() >= -127 and len(scale) == len(values)
+
+
+def assert_unsigned_form_is_equal(path):
+    unsigned = with_unsigned_activations(path.read_bytes())
+    assert unsigned != path.read_bytes()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    feed = {"images": np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8)}
+    sessions = (onnxruntime.InferenceSession(form, options) for form in (path, unsigned))
+    for ours, theirs in zip(*(session.run(None, feed) for session in sessions), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
 @pytest.mark.parametrize("out", ["a.onnx", "a.xml"])
 def test_int8_is_small_and_nearly_as_good(cli, trained, shapes, float_ap, out):
     run = cli(
@@ -140,6 +167,9 @@ def test_int8_is_small_and_nearly_as_good(cli, trained, shapes, float_ap, out):
     )
     assert yolo_ghost.evaluate(shapes, model=out).ap > float_ap - 0.05
     assert open_runtime(out).name == "openvino"
+    if out == "a.onnx":
+        assert_tensorrts_rules(onnx.load(out))
+        assert_unsigned_form_is_equal(Path(out))
 
 
 def test_an_export_that_differs_from_torch_is_not_written(trained, monkeypatch):

@@ -1,6 +1,8 @@
 """What every runtime offers."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
 
 from yolo_ghost.core.boxes import Floats
 from yolo_ghost.core.concurrency import usable_cores
@@ -38,6 +40,13 @@ class Runtime(Protocol):
 
         With `conf`, candidates that cannot be selected at that score may be left out.
         """
+
+
+def graph_input(image: Pixels, spec: ModelSpec) -> Any:
+    """A batch of one image, as the model's ONNX or OpenVINO graph takes it."""
+    if spec.static:
+        return np.ascontiguousarray(image.transpose(2, 0, 1)[None], np.float32)
+    return np.ascontiguousarray(image[None])
 
 
 def unbatched(boxes: Floats, objectness: Floats, classes: Floats) -> list[Candidates]:

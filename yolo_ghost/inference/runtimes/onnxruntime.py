@@ -3,13 +3,11 @@
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.privacy import import_quietly
 from yolo_ghost.core.spec import INPUT, METADATA_KEY, OUTPUTS, ModelSpec, parse_spec
 from yolo_ghost.core.structures import Candidates
-from yolo_ghost.inference.runtimes.base import unbatched
+from yolo_ghost.inference.runtimes.base import graph_input, unbatched
 from yolo_ghost.inference.runtimes.graph import Graph
 from yolo_ghost.media.pixels import Pixels
 
@@ -48,4 +46,5 @@ class OnnxRuntime:
         self, images: list[Pixels], side_by_side: bool = False, conf: float | None = None
     ) -> list[Candidates]:
         session = self._one_core if side_by_side else self._all_cores
-        return unbatched(*session.run(OUTPUTS, {INPUT: np.stack(images)}))
+        feeds = ({INPUT: graph_input(image, self.spec)} for image in images)
+        return [unbatched(*session.run(OUTPUTS, feed))[0] for feed in feeds]

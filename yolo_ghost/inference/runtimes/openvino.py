@@ -6,15 +6,13 @@ from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from yolo_ghost.core.cache import cached, digest, read_entry, write_entry
 from yolo_ghost.core.concurrency import core_quota
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.privacy import import_quietly
 from yolo_ghost.core.spec import METADATA_KEY, ModelSpec, parse_spec
 from yolo_ghost.core.structures import Candidates
-from yolo_ghost.inference.runtimes.base import Compute, unbatched
+from yolo_ghost.inference.runtimes.base import Compute, graph_input, unbatched
 from yolo_ghost.inference.runtimes.graph import Graph
 from yolo_ghost.media.pixels import Pixels
 
@@ -51,8 +49,13 @@ class OpenVinoRuntime:
 
     @cached_property
     def _model(self) -> Any:
+        content = self._graph.load()
+        if self._graph.path.suffix == ".onnx" and b"DequantizeLinear" in content[0]:
+            from yolo_ghost.inference.runtimes.unsigned import with_unsigned_activations
+
+            content = (with_unsigned_activations(content[0]),)
         try:
-            return self._core.read_model(*self._graph.load())
+            return self._core.read_model(*content)
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1]
             raise InputError(f"{self._graph.path}: OpenVINO cannot read it: {cause}") from None
@@ -76,7 +79,8 @@ class OpenVinoRuntime:
             with suppress(RuntimeError):
                 return self._core.import_model(io.BytesIO(blob), "CPU", settings)
         model = self._model.clone()
-        model.reshape([1, height, width, 3])
+        if not self.spec.static:
+            model.reshape([1, height, width, 3])
         compiled = self._core.compile_model(model, "CPU", settings)
         write_entry(key, compiled.export_model().getvalue())
         return compiled
@@ -92,7 +96,7 @@ class OpenVinoRuntime:
             request = idle.pop() if idle else self._compiled[kind].create_infer_request()
         # Two threads that both make OpenVINO's first call can deadlock in its set-up of NumPy.
         with nullcontext() if _has_run.is_set() else _first_run:
-            batches = ([np.ascontiguousarray(image[None])] for image in images)
+            batches = ([graph_input(image, self.spec)] for image in images)
             outputs = [request.infer(batch, share_inputs=True).to_tuple() for batch in batches]
             _has_run.set()
         idle.append(request)

@@ -38,7 +38,7 @@ class Builder(Protocol):
 
     def upsample(self, x: str) -> str: ...
 
-    def positions(self, like: str, axis: Literal["x", "y"]) -> str:
+    def positions(self, like: str, axis: Literal["x", "y"], stride: int) -> str:
         """Each cell's column or row, counted from 1, in a shape that broadcasts to `like`."""
 
     def output(self, name: str, maps: Sequence[str], fields: int) -> None:

@@ -106,7 +106,7 @@ class NcnnBuilder:
     def upsample(self, x: str) -> str:
         return self._layer("Interp", [x], {0: 1, 1: 2.0, 2: 2.0})
 
-    def positions(self, like: str, axis: Literal["x", "y"]) -> str:
+    def positions(self, like: str, axis: Literal["x", "y"], stride: int) -> str:
         ones = self._layer("Clip", [like], {0: 1.0, 1: 1.0})
         return self._layer("CumulativeSum", [ones], {0: 2 if axis == "x" else 1})
 
