@@ -34,7 +34,7 @@ def test_mixup_and_aspect_rise_and_never_fall(epoch, mixup, aspect):
 def test_only_fine_tuning_on_few_images_hardens_by_itself(settings, images, hardening):
     recipe = load_recipe(None, settings)
     ranks = SimpleNamespace(device=torch.device("cpu"), world_size=1)
-    initial = find_initial_weights(recipe.init, recipe.model)
+    initial = find_initial_weights(recipe)
     assert resolve_defaults(recipe, initial, images, ranks).hardening == hardening
 
 

@@ -72,7 +72,7 @@ def test_crowd_regions_alone_are_refused():
 def test_only_a_size_that_the_user_left_open_grows(settings, size, caplog):
     caplog.set_level("INFO", "yolo_ghost")
     recipe = Recipe(**settings)
-    initial = find_initial_weights(recipe.init, recipe.model)
+    initial = find_initial_weights(recipe)
     recipe = recipe.model_copy(update={"model": initial.spec.architecture})
     dataset = SimpleNamespace(names=("a",), category_ids=None)
     assert initial_network(initial, recipe, dataset, images([19.5])).spec.size == (size, size)

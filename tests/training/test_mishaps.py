@@ -121,7 +121,7 @@ def test_a_step_that_is_not_finite_is_left_out_and_the_run_resumes(few, monkeypa
 def test_an_image_that_vanishes_is_named_and_the_run_goes_on(
     cli, few, during_first_step, image, monkeypatch
 ):
-    monkeypatch.setattr("yolo_ghost.training.image_store.MOST_CACHED_IMAGES", 0)
+    monkeypatch.setattr("yolo_ghost.training.data_loader.image_cache_bytes", lambda *_: 0)
     during_first_step((few / "images" / image).unlink)
     run = cli(*TRAIN, "--data", few, "--epochs", 2)
     assert run.status == 1 and run.err.count(image) == 1 and Path("run/best.onnx").exists()
@@ -155,7 +155,7 @@ def test_classes_without_boxes_are_said_to_be_lost(few, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("yolo_ghost"), "propagate", True)
     caplog.set_level("INFO", "yolo_ghost")
     write(few / "data.yaml", "train: images/train\nnames: [a, b, cat, person, dog]")
-    dataset, initial = open_dataset(few), find_initial_weights(None, Recipe().model)
+    dataset, initial = open_dataset(few), find_initial_weights(Recipe())
     initial_network(initial, Recipe(), dataset, dataset.splits["train"])
     assert "the model will not find them: person, dog" in caplog.text
     assert "1 keep their weights" in caplog.text

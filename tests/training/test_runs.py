@@ -176,7 +176,7 @@ def test_unreadable_images_are_found_before_the_start(cli, few):
 
 def test_fine_tuning_keeps_the_rows_of_classes_with_the_same_name(trained, few):
     write(few / "data.yaml", "train: images/train\nnames: [Triangle, new, other, disc]")
-    dataset, initial = open_dataset(few), find_initial_weights(str(trained.best), Recipe().model)
+    dataset, initial = open_dataset(few), find_initial_weights(Recipe(init=str(trained.best)))
     network = initial_network(initial, Recipe(), dataset, dataset.splits["train"])
     new, old = (
         state["heads.1.conv.weight"].unflatten(0, (3, -1))
@@ -220,7 +220,7 @@ def test_only_the_later_stages_of_a_trained_backbone_learn(trained, few, setting
 )
 def test_every_network_recipe_starts_from_bundled_weights(few, cfg, source):
     recipe, dataset = load_recipe(cfg), open_dataset(few)
-    initial = find_initial_weights(recipe.init, recipe.model)
+    initial = find_initial_weights(recipe)
     ours = initial_network(initial, recipe, dataset, dataset.splits["train"]).state_dict()
     theirs = under("backbone", read_state(source))
     assert all(torch.equal(ours[f"backbone.{key}"], value.float()) for key, value in theirs.items())
@@ -229,9 +229,9 @@ def test_every_network_recipe_starts_from_bundled_weights(few, cfg, source):
 @pytest.mark.parametrize(("init", "classes"), [("coco", 80), ("voc", 20)])
 def test_a_bundled_detector_is_chosen_by_name(init, classes):
     Path(init).mkdir()
-    assert len(find_initial_weights(init, Recipe().model).spec.names) == classes
+    assert len(find_initial_weights(Recipe(init=init)).spec.names) == classes
     with pytest.raises(InputError, match=f"no {init} weights fit"):
-        find_initial_weights(init, load_recipe("g-ghostnet").model)
+        find_initial_weights(load_recipe("g-ghostnet", {"init": init}))
 
 
 def test_anchors_are_fitted_when_the_defaults_suit_badly(few, cli):

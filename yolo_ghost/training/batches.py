@@ -38,6 +38,8 @@ class Batch(NamedTuple):
     targets: Targets
     # Why images could not be read. Each is replaced by a blank.
     unreadable: list[str]
+    # A teacher leaves once the images are full-grown, and the network attends to its own task.
+    taught: bool
 
 
 def _room_for(shares: Floats) -> Floats:
@@ -121,12 +123,15 @@ class BatchDataset(torch.utils.data.Dataset[Batch]):
 
     def __getitem__(self, key: BatchKey) -> Batch:
         recipe, stride, indices = self.recipe, STRIDES[-1], self._indices(key.step)
-        share = recipe.start_size + (1 - recipe.start_size) * min(key.progress / GROWTH, 1)
+        # torch.compile starts again for each shape, so it gets two.
+        grown = min(key.progress / GROWTH, 1)
+        share = recipe.start_size + (1 - recipe.start_size) * (
+            grown // 1 if recipe.compile else grown
+        )
         size = np.maximum(np.round(np.multiply(self.spec.size, share / stride)), 1) * stride
         calm = key.progress >= 1 - recipe.augment.calm_ending
         draw = np.random.default_rng([recipe.seed, 2, key.step]).random()
         mosaic = not calm and draw < recipe.augment.mosaic
-        # torch.compile would start again for each shape.
         filled = 1 if mosaic or recipe.compile else _room_for(self.shares[indices])
         canvas = (np.ceil(np.round(size * filled) / stride).clip(1) * stride).astype(int)
         settings = augmentation_at(key.step / self.steps_an_epoch, recipe)
@@ -142,4 +147,4 @@ class BatchDataset(torch.utils.data.Dataset[Batch]):
         owners = np.repeat(np.arange(len(examples)), list(map(len, labels)))
         columns = owners, np.concatenate(xyxy).astype(np.float32), np.concatenate(labels)
         targets = Targets(*map(torch.from_numpy, columns))
-        return Batch(torch.from_numpy(np.stack(pixels)), targets, unreadable)
+        return Batch(torch.from_numpy(np.stack(pixels)), targets, unreadable, grown < 1)

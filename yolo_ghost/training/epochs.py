@@ -74,7 +74,9 @@ class EpochLoop(StepLoop):
         schedule, recipe, current = self.schedule, self.trainer.recipe, self.run_state.current
         images, rate = self.batches.batch * self.ranks.world_size, schedule.rate()
         frozen = schedule.progress < (recipe.freeze or 0)
-        losses = self.trainer.step(batch.pixels, batch.targets, schedule.step, rate, frozen)
+        losses = self.trainer.step(
+            batch.pixels, batch.targets, schedule.step, rate, frozen, batch.taught
+        )
         self._losses += losses.nan_to_num(0, 0, 0) * images
         current.images += images
         current.learning_rate = rate * recipe.learning_rate

@@ -58,11 +58,11 @@ def _backbone_of(shape: Architecture) -> Architecture:
     return shape.model_copy(update={"neck": "lean", "neck_widths": (8, 8, 8)})
 
 
-def _bundled(shape: Architecture, paths: list[Path]) -> InitialWeights | None:
+def _bundled(shape: Architecture | None, paths: list[Path]) -> InitialWeights | None:
     """The first that fits: a whole detector of this shape, or else its backbone alone."""
     for path in paths:
         spec = read_spec(path)
-        if spec.architecture == shape:
+        if shape is None or spec.architecture == shape:
             return InitialWeights(str(path), spec, read_state(path))
         if _backbone_of(spec.architecture) == _backbone_of(shape):
             backbone = prefixed("backbone", under("backbone", read_state(path)))
@@ -70,11 +70,13 @@ def _bundled(shape: Architecture, paths: list[Path]) -> InitialWeights | None:
     return None
 
 
-def find_initial_weights(init: str | None, shape: Architecture) -> InitialWeights:
+def find_initial_weights(recipe: Recipe) -> InitialWeights:
+    """A recipe that names no architecture takes that of its weights."""
+    init, shape = recipe.init, recipe.model
     if init in BUNDLED_NAMES:
         named = init in BUNDLED_MODELS
         paths = [bundled_model(str(init))] if named else [bundled_model(), bundled_backbone()]
-        if bundled := _bundled(shape, paths):
+        if bundled := _bundled(shape if "model" in recipe.model_fields_set else None, paths):
             return bundled
         if init:
             raise InputError(f"no {init} weights fit this backbone; use --init scratch, or a file")

@@ -147,7 +147,7 @@ def run_training(
                 deadline = time.monotonic() + run_state.seconds_left
         if not data:
             raise InputError("name the data set with --data")
-        initial = None if run_state else find_initial_weights(recipe.init, recipe.model)
+        initial = None if run_state else find_initial_weights(recipe)
         dataset = open_dataset(data, classes, without_test)
         dataset.report()
         under_way = bool(run_state and (run_state.step or folder.held_out.path.exists()))

@@ -79,6 +79,8 @@ class Trainer:
                 network.backbone.channels, self.teacher.channels, recipe.frozen_stages or 0
             )
             network_to_device(self.teacher, ranks.device)
+            if recipe.compile:
+                self.teacher.compile(dynamic=False)
             prepare_module(self.adapters, ranks.device, kernels)
             saved |= {"adapters": self.adapters, "teacher": self.teacher.standardise}
         backbone_rate = 1.0 if recipe.backbone_rate is None else recipe.backbone_rate
@@ -91,12 +93,12 @@ class Trainer:
             slower=(network.backbone, backbone_rate),
         )
         self.state = TrainingState(saved, self.optimiser)
-        self._frozen: bool | None = None
-        self._model: Any = None
+        self._models: dict[tuple[bool, bool], Any] = {}
         self._tensors, self._ema_tensors = (
             [v for v in n.state_dict().values() if v.is_floating_point()]
             for n in (network, self.ema)
         )
+        self._statistics = [[b for b in n.buffers() if b.ndim == 1] for n in (network, self.ema)]
 
     def fit_adapters(self, batches: BatchDataset) -> None:
         """Fit the adapters to what the backbone knows already."""
@@ -107,22 +109,32 @@ class Trainer:
             self.teacher.calibrate(self.ema.normalise, self.ema.backbone, self.adapters, samples)
             self.ranks.broadcast_buffers(self.teacher.standardise)
 
+    def _model(self, frozen: bool, taught: bool) -> Any:
+        if (frozen, taught) not in self._models:
+            stages = STAGES if frozen else self.recipe.frozen_stages or 0
+            trainable = _TrainableNetwork(self.network, stages, self.adapters if taught else None)
+            model = self.ranks.wrap_ddp(trainable)
+            if self.recipe.compile:
+                model = torch.compile(model, mode="reduce-overhead", dynamic=False)
+            self._models = {(frozen, taught): model}
+        return self._models[frozen, taught]
+
     def step(
-        self, pixels: Tensor, targets: Targets, step: int, rate: float, frozen: bool
+        self,
+        pixels: Tensor,
+        targets: Targets,
+        step: int,
+        rate: float,
+        frozen: bool,
+        taught: bool = True,
     ) -> Tensor:
         """Returns the three terms of the loss, still on the device."""
         device = self.ranks.device
-        if frozen != self._frozen:
-            self._frozen = frozen
-            stages = STAGES if frozen else self.recipe.frozen_stages or 0
-            trainable = _TrainableNetwork(self.network, stages, None if frozen else self.adapters)
-            self._model = self.ranks.wrap_ddp(trainable)
-            if self.recipe.compile:
-                self._model = torch.compile(self._model, mode="reduce-overhead")
         pixels = to_device(pixels, device)
-        teacher_features = self.teacher(pixels) if self.teacher and not frozen else []
+        teacher_features = self.teacher(pixels) if self.teacher and taught and not frozen else []
         with autocast(device, self.precision):
-            maps, distillation = self._model(pixels, teacher_features)
+            model = self._model(frozen, taught=bool(teacher_features))
+            maps, distillation = model(pixels, teacher_features)
         targets = Targets(*(to_device(column, device) for column in targets))
         losses = torch.stack(self.loss(self.network.heads, maps, targets))
         self.optimiser.step(losses.sum() + self.recipe.teacher_weight * distillation, rate)
@@ -133,7 +145,7 @@ class Trainer:
 
     def _repair_norm_statistics(self) -> None:
         """Replace batch norm statistics that are not finite with the EMA's."""
-        ours, averaged = ([b for b in n.buffers() if b.ndim == 1] for n in (self.network, self.ema))
+        ours, averaged = self._statistics
         flat = torch.cat(ours)
         repaired = torch.where(flat.isfinite(), flat, torch.cat(averaged))
         torch._foreach_copy_(ours, list(repaired.split([len(buffer) for buffer in ours])))

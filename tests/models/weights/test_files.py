@@ -10,12 +10,12 @@ from safetensors.torch import save_file
 import yolo_ghost
 from tests.support import write
 from yolo_ghost import Detector, InputError
-from yolo_ghost.core.spec import DARKNET_ANCHORS, METADATA_KEY, Architecture, ModelSpec
+from yolo_ghost.core.spec import DARKNET_ANCHORS, METADATA_KEY, ModelSpec
 from yolo_ghost.data.anchors import read_anchors
 from yolo_ghost.models.weights.file import load_network, read_state, write_weights
 from yolo_ghost.models.weights.importers import read_checkpoint
 from yolo_ghost.training.initial_weights import find_initial_weights
-from yolo_ghost.training.recipe import load_recipe, parse_settings
+from yolo_ghost.training.recipe import Recipe, load_recipe, parse_settings
 
 
 class Trap:
@@ -73,10 +73,10 @@ def test_imagenet_weights_come_from_model_data_or_else_the_hub(monkeypatch):
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download", lambda repository, name: "hub.safetensors"
     )
-    start = find_initial_weights("imagenet", Architecture())
+    start = find_initial_weights(Recipe(init="imagenet"))
     assert torch.equal(start.state["backbone.stem.conv.weight"], official["conv_stem.weight"])
     torch.save(official, write("model_data/ghostnet_weights.pth", b""))
-    assert find_initial_weights("imagenet", Architecture()).source.endswith("ghostnet_weights.pth")
+    assert find_initial_weights(Recipe(init="imagenet")).source.endswith("ghostnet_weights.pth")
 
 
 def test_anchors_as_the_reference_writes_them():

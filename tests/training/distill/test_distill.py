@@ -57,6 +57,17 @@ def test_a_teacher_gives_the_same_features_in_parts(monkeypatch):
     torch.testing.assert_close(teacher(pixels), whole, atol=1e-4, rtol=1e-4)
 
 
+def test_a_transformer_teaches_the_two_coarse_stages_cell_for_cell():
+    teacher, pixels = Teacher("vit_tiny_patch16_224"), torch.zeros(2, 64, 96, 3, dtype=torch.uint8)
+    pixels[1, 16:32, 64:80] = 255
+    student = Student(BackboneSpec(), teacher.channels)
+    middle, last = teacher(pixels)
+    assert (middle.shape, last.shape) == ((2, 192, 4, 6), (2, 192, 2, 3))
+    assert divmod(int((middle[1] - middle[0]).norm(dim=0).argmax()), 6) == (1, 4)
+    assert [adapter.conv.in_channels for adapter in student.adapters] == [112, 160]
+    assert student(pixels, [middle, last]).isfinite()
+
+
 def test_meeting_standardises_the_teacher_on_batches_of_any_shape():
     shapes = (1, 32, 32, 3), (6, 64, 96, 3), (6, 96, 64, 3)
     batches = [torch.randint(256, shape, dtype=torch.uint8) for shape in shapes]
@@ -91,7 +102,7 @@ def test_training_with_a_teacher_draws_the_backbone_towards_it(trained, few):
         )
         trainer = Trainer(network, recipe, DistributedContext(torch.device("cpu")))
         trainer.fit_adapters(batches)
-        pixels, targets, _ = batches[BatchKey(0, 0)]
+        pixels, targets, *_ = batches[BatchKey(0, 0)]
         for step in range(10):
             trainer.step(pixels, targets, step, 1, frozen=False)
         features = network.backbone(network.normalise(pixels))

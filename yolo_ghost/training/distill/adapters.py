@@ -13,19 +13,23 @@ RIDGE = 1e-3
 
 
 class Adapters(nn.ModuleList):
-    """Linear maps from the backbone's channels to the teacher's, for stage `first` and later."""
+    """Linear maps from the backbone's channels to the teacher's, for stage `first` and later.
+
+    A teacher may have fewer stages than the backbone, so lists are aligned at their ends.
+    """
 
     def __init__(self, ours: list[int], theirs: list[int], first: int = 0) -> None:
+        count = min(STAGES - first, len(theirs))
         super().__init__(
             ConvUnit(inputs, outputs, activation=None)
-            for inputs, outputs in zip(ours[first:], theirs[first:], strict=True)
+            for inputs, outputs in zip(ours[-count:], theirs[-count:], strict=True)
         )
-        self.first = first
 
     def forward(self, features: list[Tensor], targets: list[Tensor]) -> Tensor:
         """The squared error. The targets are standardised, so a constant would score 1."""
-        weights = STAGE_WEIGHTS[self.first :]
-        stages = zip(self, features[self.first :], targets[self.first :], weights, strict=True)
+        count = len(self)
+        weights = STAGE_WEIGHTS[-count:]
+        stages = zip(self, features[-count:], targets[-count:], weights, strict=True)
         losses = [
             weight * functional.mse_loss(adapter(x).float(), target.float())
             for adapter, x, target, weight in stages
@@ -35,7 +39,7 @@ class Adapters(nn.ModuleList):
     @torch.no_grad()
     def fit(self, features: list[Tensor], targets: list[Tensor]) -> None:
         """Start at the least-squares maps: random ones would undo what a backbone has learnt."""
-        for stage, adapter in enumerate(self, self.first):
+        for stage, adapter in enumerate(self, -len(self)):
             assert isinstance(adapter, ConvUnit) and adapter.norm is not None
             x, target = (side[stage].transpose(0, 1).flatten(1) for side in (features, targets))
             covariance = torch.cat([x, target]).cov().cpu().double()
