@@ -1,5 +1,6 @@
 """The manual's `sh` and `python` examples, run as written but for the length of training."""
 
+import csv
 import re
 import shlex
 import shutil
@@ -51,16 +52,18 @@ def test_examples(page, cli):
             assert run.status == 0, run.err
 
 
-def test_the_tracking_example_follows_a_person(capsys):
-    """It fails without `trackers`, which `make test` installs."""
-    photo = np.asarray(Image.open(PORTRAIT))
-    write_video("clip.mp4", [photo[:, left : left + 480] for left in range(0, 32, 8)])
-    blocks = BLOCK.findall((ROOT / "docs/prediction.md").read_text())
-    (code,) = (code for _, code in blocks if "trackers" in code)
-    exec(code, {})
-    frames = [set(re.findall(r"-?\d+", line)) for line in capsys.readouterr().out.splitlines()]
-    # A track is -1 until it is confirmed.
-    assert len(frames) == 4 and (frames[2] & frames[3]) - {"-1"}
+def test_the_counting_example_counts_what_crosses_the_line():
+    photo = np.asarray(Image.open(PORTRAIT).resize((128, 150)))
+    frames = np.full((12, 432, 320, 3), 114, np.uint8)
+    for index, frame in enumerate(frames):
+        frame[24 * index : 24 * index + 150, 96:224] = photo
+    write_video("clip.mp4", frames)
+    blocks = BLOCK.findall((ROOT / "docs/tracking.md").read_text())
+    (code,) = (code for _, code in blocks if "LineZone" in code)
+    exec(code.replace('"car"', '"person"'), {})
+    (row,) = csv.DictReader(Path("cars.csv").read_text().splitlines())
+    assert (row["track"], row["direction"]) == ("1", "down")
+    assert 0.2 <= float(row["time"]) <= 0.32
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,15 +8,25 @@ if TYPE_CHECKING:
     from yolo_ghost.core.structures import Detections
     from yolo_ghost.inference.detector import Detector
     from yolo_ghost.inference.result import Result
+    from yolo_ghost.inference.tracking import Tracker
 
-__all__ = ["Detections", "Detector", "InputError", "Result", "evaluate", "export", "train"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "InputError",
+    "Result",
+    "Tracker",
+    "evaluate",
+    "export",
+    "train",
+]
 __version__ = "0.5.0"
 
 
 def __getattr__(name: str) -> Any:
     """Each name is imported on first use, so that a command loads only what it needs."""
     module: Any
-    if name in ("Detections", "Detector", "InputError", "Result"):
+    if name in ("Detections", "Detector", "InputError", "Result", "Tracker"):
         from yolo_ghost.inference import detector as module
     elif name in __all__:
         from yolo_ghost import api as module

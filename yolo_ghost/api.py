@@ -69,6 +69,8 @@ def evaluate(
     iou: float | None = None,
     nms: str | None = None,
     max_detections: int | None = None,
+    tile: bool | None = None,
+    tile_size: int | None = None,
 ) -> Evaluation:
     """Score a model, or a file of COCO results, on a data set."""
     from yolo_ghost.evaluation import scoring
@@ -97,13 +99,17 @@ def evaluate(
         run = None if is_bundled(file) else file.resolve().parent
         dataset, settings["split"], records = scoring.open_split(data, classes, split, run=run)
         settings["trained_on"] = scoring.report_trained_on(run, settings["split"], records)
-        detector = Detector(model, runtime, device, size, threads, precision)
+        detector = Detector(model, runtime, device, size, threads, precision, tile, tile_size)
         given = _given({"conf": conf, "iou": iou, "nms": nms, "max_detections": max_detections})
-        selection = detector.selection(**scoring.scoring_options(records).model_dump() | given)
+        usual = scoring.scoring_options(records, detector.spec)
+        selection = detector.selection(**usual.model_dump() | given)
+        if tile is None:
+            scoring.advise_tiles(records, detector.spec)
         read, found = scoring.detect_records(detector, dataset, records, selection)
         settings |= {"model": str(model or "bundled"), "runtime": detector.runtime.name}
         settings["precision"] = precision
         settings |= {"size": detector.spec.size, "resize": detector.spec.resize}
+        settings |= {"tile": detector.spec.tile}
         settings |= selection.model_dump(exclude={"only"})
         settings |= scoring.unmatched_classes(detector, dataset)
     scored = scoring.score(read, found, dataset, settings, len(records) - len(read), max_detections)

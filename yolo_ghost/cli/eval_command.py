@@ -5,6 +5,7 @@ from yolo_ghost import api
 from yolo_ghost.cli import shared
 from yolo_ghost.evaluation.metrics.caps import STANDARD
 from yolo_ghost.evaluation.metrics.coco import stat_names
+from yolo_ghost.inference.detector import TILED_DETECTIONS
 
 HEADER = "class", "objects", "AP", "AP50", "VOC all-point", "VOC 11-point", "precision", "recall"
 UNMATCHED_CAPTIONS = {
@@ -33,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=int,
         help="for each image (default: 300, and COCO's 100 of a class; more for denser data)",
     )
+    shared.add(parser, "tile", "tile-size")
     shared.add(
         parser, "json", "nms", "size", "runtime", "device", "threads", "precision", "classes"
     )
@@ -68,7 +70,11 @@ def run(options: Namespace) -> int:
         lines.append(f"Plots and mistakes: {options.out}")
     if options.model:
         model = ["--model", options.model, "--conf", result.best_conf]
-        if result.settings["max_detections"] > STANDARD.per_image:
+        if options.tile is not None or options.tile_size:
+            tile = result.settings["tile"]
+            model += ["--tile-size", tile] if tile else ["--no-tile"]
+        usual = TILED_DETECTIONS if result.settings["tile"] else STANDARD.per_image
+        if result.settings["max_detections"] > usual:
             model += ["--max-detections", result.settings["max_detections"]]
         lines.append(shared.next_command("predict", "YOUR_IMAGES", *model))
     shared.say(options, *lines)

@@ -66,6 +66,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--show", action="store_true", help="show the drawings in a window; q quits"
     )
+    parser.add_argument(
+        "--track", action="store_true", help="give each object an id that lasts between frames"
+    )
+    shared.add(parser, "tile", "tile-size")
     shared.add(parser, "json", "nms", "size", "runtime", "device", "threads", "precision")
 
 
@@ -101,7 +105,7 @@ def run(options: Namespace) -> int:
     if options.show and sys.platform == "linux" and not has_display:
         raise InputError("--show needs a screen, and the opencv-python build")
     how = options.runtime, options.device, options.size, options.threads, options.precision
-    load = cache(lambda: Detector(options.model, *how))
+    load = cache(lambda: Detector(options.model, *how, options.tile, options.tile_size))
     only, further = _split_only(options.only, load().names) if options.only else (None, [])
     if not options.sources and not further:
         raise InputError("name a SOURCE: an image, folder, glob, video, camera index or URL")
@@ -129,7 +133,8 @@ def run(options: Namespace) -> int:
     with ExitStack() as stack:
         file = stack.enter_context(json_output(options.json)) if options.json else None
         write_line = partial(print, end="", file=file, flush=True) if file else None
-        prediction = PredictionRun(detector, selection, out, write_line, show, style, crops)
+        outputs = out, write_line, show, style, crops
+        prediction = PredictionRun(detector, selection, *outputs, track=options.track)
         for failure in missing:
             prediction.fail(failure)
         prediction.run(sources)

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +33,15 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "help": "change a setting of the recipe",
     },
     "size": {"metavar": "N", "help": "input size as N or WIDTHxHEIGHT, in multiples of 32"},
+    "tile": {
+        "action": BooleanOptionalAction,
+        "help": "look at large images in overlapping tiles (default: if the model was trained so)",
+    },
+    "tile-size": {
+        "metavar": "N",
+        "type": int,
+        "help": "a tile's side in the image's pixels (default: the model's, or 1.5 x --size)",
+    },
     "device": {"metavar": "D", "help": "cpu, cuda, cuda:N or mps (default: cuda if there is one)"},
     "runtime": {
         "metavar": "R",

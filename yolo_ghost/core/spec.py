@@ -25,6 +25,8 @@ CHANNEL_GRAIN = 8
 STRIDES = (8, 16, 32)
 ANCHORS_PER_LEVEL = 3
 BOX_FIELDS = 5
+# A tile's side over the input's, unless the model has its own. Photos are shrunk about so much.
+TILE_SCALE = 1.5
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
 DARKNET_ANCHORS = (
@@ -55,6 +57,7 @@ def _odd(value: int) -> int:
 
 Side = Annotated[int, Field(ge=32, le=limits.INPUT_SIDE, multiple_of=32)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_width_and_height)]
+TileSide = Annotated[int, Field(ge=32, le=limits.IMAGE_PIXELS)]
 Kernel = Annotated[int, Field(ge=1, le=9), AfterValidator(_odd)]
 Width = Annotated[int, Field(ge=8, le=2048, multiple_of=8)]
 Positive = Annotated[float, Field(gt=0)]
@@ -105,6 +108,8 @@ class ModelSpec(BackboneSpec):
     resize: Literal["letterbox", "stretch"] = "letterbox"
     # An export that takes one float NCHW image of exactly `size`.
     static: bool = False
+    # Large images are seen in tiles whose longer side is this many of the image's pixels.
+    tile: TileSide | None = None
 
     @model_validator(mode="after")
     def _one_id_a_class(self) -> "ModelSpec":
@@ -119,6 +124,16 @@ class ModelSpec(BackboneSpec):
             width, height = self.size
             raise InputError(f"size: a static export runs only at its own size, {width}x{height}")
         return resized
+
+    def tiled(self, tile: bool | None, side: int | None = None) -> "ModelSpec":
+        """The same model with or without tiles. None leaves that to the model, and to `side`."""
+        if tile not in (True, False, None):
+            raise InputError(f"tile must be True or False, not {tile!r}; tile_size sets the side")
+        if tile is False and side is not None:
+            raise InputError("give --no-tile or --tile-size, not both")
+        if side is None and tile is not False:
+            side = self.tile or (round(TILE_SCALE * max(self.size)) if tile else None)
+        return validated(ModelSpec, dict(self, tile=side), "tile_size")
 
 
 S = TypeVar("S", bound=BaseModel)

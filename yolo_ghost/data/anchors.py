@@ -23,6 +23,8 @@ SMALL_SHARE = 0.25
 WANTED_SIDE = 3 * STRIDES[0]
 # A model's time grows with the square of its size, so more than this is the user's choice.
 LARGEST_SIZE = 640
+# Below this side at that size, tiles are worth their time.
+LEAST_UNTILED_SIDE = 2 * STRIDES[0]
 
 
 class AnchorFit(NamedTuple):
@@ -34,21 +36,39 @@ class AnchorFit(NamedTuple):
         return self.within_reach < 0.98 or self.mean_iou < 0.55
 
 
-def box_shapes(records: Sequence[Record], size: tuple[int, int]) -> Floats:
+def box_shapes(records: Sequence[Record], size: tuple[int, int], tile: int | None = None) -> Floats:
     """Widths and heights in input pixels, from a seeded sample of a large data set."""
+    least_scale = max(size) / tile if tile else 0
     random = np.random.default_rng(0)
     shuffled = (records[index] for index in random.permutation(len(records)))
     shapes = []
     for record in islice((r for r in shuffled if not r.annotations.crowd.all()), MOST_BOXES):
         xyxy = record.annotations.xyxy[~record.annotations.crowd]
-        shapes.append(sizes(xyxy) * fit_scale((record.width, record.height), size))
+        scale = max(fit_scale((record.width, record.height), size), least_scale)
+        shapes.append(sizes(xyxy) * scale)
     return np.maximum(random.permutation(np.concatenate(shapes))[:MOST_BOXES], 1.0)
+
+
+def _small_side(shapes: Floats) -> float:
+    return float(np.quantile(np.sqrt(shapes.prod(1)), SMALL_SHARE))
+
+
+def tile_for_boxes(records: Sequence[Record], size: tuple[int, int]) -> int | None:
+    """The side of the tiles that show the boxes large enough, if a larger input would not."""
+    growth = max(1, LARGEST_SIZE / max(size))
+    if _small_side(box_shapes(records, size)) * growth >= LEAST_UNTILED_SIDE:
+        return None
+    # Tiles are never enlarged: that would show nothing more.
+    shrinking = max(1, _small_side(box_shapes(records, size, max(size))) / WANTED_SIDE)
+    tile = round(max(size) * shrinking / STRIDES[-1]) * STRIDES[-1]
+    across = np.median([max(record.width, record.height) for record in records]) / tile
+    # With fewer tiles across, the larger input shows nearly as much, and sooner.
+    return tile if across >= 1.5 * growth else None
 
 
 def size_for_boxes(shapes: Floats, size: tuple[int, int]) -> tuple[int, int]:
     """`size`, or a larger one of the same proportions if the boxes are small at it."""
-    side = np.quantile(np.sqrt(shapes.prod(1)), SMALL_SHARE)
-    growth = max(1, min(WANTED_SIDE / side, LARGEST_SIZE / max(size)))
+    growth = max(1, min(WANTED_SIDE / _small_side(shapes), LARGEST_SIZE / max(size)))
     width, height = (round(length * growth / STRIDES[-1]) * STRIDES[-1] for length in size)
     return width, height
 

@@ -14,8 +14,10 @@ from yolo_ghost.core.errors import InputError, suggest
 from yolo_ghost.core.names import match_names
 from yolo_ghost.core.progress import counted
 from yolo_ghost.core.results import ClassScore, Evaluation
+from yolo_ghost.core.spec import ModelSpec
 from yolo_ghost.core.storage import PathLike
 from yolo_ghost.core.structures import Detections, Record
+from yolo_ghost.data.anchors import tile_for_boxes
 from yolo_ghost.data.checking import with_unique_ids
 from yolo_ghost.data.dataset import Dataset, open_dataset, require_boxes
 from yolo_ghost.data.formats.coco_results import read_results
@@ -25,7 +27,7 @@ from yolo_ghost.data.splitting import MOST_SHARE
 from yolo_ghost.evaluation.metrics import voc
 from yolo_ghost.evaluation.metrics.caps import Caps, caps_for, most_objects
 from yolo_ghost.evaluation.metrics.coco import coco_scores
-from yolo_ghost.inference.detector import Detector
+from yolo_ghost.inference.detector import TILED_DETECTIONS, Detector
 from yolo_ghost.inference.postprocess import NmsOptions
 from yolo_ghost.media.frames import StillImage
 
@@ -35,9 +37,16 @@ FOR_SCORING = NmsOptions(conf=0.001, iou=0.6, multi_label=True)
 HELD_OUT = "val (held out)"
 
 
-def scoring_options(records: Sequence[Record]) -> NmsOptions:
-    cap = min(caps_for(records).per_image, limits.CANDIDATES)
+def scoring_options(records: Sequence[Record], spec: ModelSpec) -> NmsOptions:
+    least, most = (TILED_DETECTIONS, limits.DETECTIONS) if spec.tile else (0, limits.CANDIDATES)
+    cap = min(max(caps_for(records).per_image, least), most)
     return FOR_SCORING.model_copy(update={"max_detections": cap})
+
+
+def advise_tiles(records: Sequence[Record], spec: ModelSpec) -> None:
+    has_boxes = any(record.annotations.counted.any() for record in records)
+    if not spec.tile and has_boxes and tile_for_boxes(records, spec.size):
+        log.warning("These images are large and their boxes small; try --tile.")
 
 
 def open_split(

@@ -69,8 +69,9 @@ def _quantised(
     else:
         write_whole(path, quantise_onnx(content, paths, network.spec))
     detectors = [Detector(file) for file in (floating, path)]
+    selection = scoring_options(val, detectors[0].spec)
     results = [
-        score(*detect_records(detector, dataset, val, scoring_options(val)), dataset, {}).result
+        score(*detect_records(detector, dataset, val, selection), dataset, {}).result
         for detector in detectors
     ]
     return [

@@ -10,8 +10,10 @@ from itertools import chain
 from typing import Any, TypeVar, overload
 
 import cv2
+import numpy as np
 
 from yolo_ghost.core import limits
+from yolo_ghost.core.boxes import fit_scale, sizes
 from yolo_ghost.core.concurrency import ordered_map
 from yolo_ghost.core.errors import InputError, suggest
 from yolo_ghost.core.names import match_names
@@ -22,11 +24,14 @@ from yolo_ghost.inference.postprocess import MAX_DETECTIONS, NmsOptions, select
 from yolo_ghost.inference.result import Result
 from yolo_ghost.inference.runtimes.base import Precision, Runtime
 from yolo_ghost.inference.runtimes.choice import open_runtime
+from yolo_ghost.inference.seams import join_tiles
+from yolo_ghost.inference.tracking import FAINT_SHARE, Tracker
 from yolo_ghost.media.frames import Frame, StillImage
 from yolo_ghost.media.images import DecodedImage
 from yolo_ghost.media.originals import Recording
 from yolo_ghost.media.preprocess import Placement
 from yolo_ghost.media.sources import Source, expand, grouped
+from yolo_ghost.media.tiles import Tile, tile_windows
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +39,10 @@ F = TypeVar("F", bound=Frame)
 R = TypeVar("R")
 # What came of a frame: its detections with its upright width and height, or why it failed.
 Outcome = tuple[Detections, tuple[int, int]] | InputError
+
+TILED_DETECTIONS = 3000
+# Tiles are advised for an image shrunk below this scale, unless all its boxes keep this side.
+ADVISED_SCALE, ADVISED_SIDE = 0.2, 64
 
 
 class Detector:
@@ -47,14 +56,21 @@ class Detector:
         size: int | str | tuple[int, int] | None = None,
         threads: int | None = None,
         precision: Precision = "auto",
+        tile: bool | None = None,
+        tile_size: int | None = None,
     ) -> None:
-        """`threads` caps the cores that it uses. "float32" turns reduced `precision` off."""
+        """`threads` caps the cores that it uses. "float32" turns reduced `precision` off.
+
+        With `tile`, large images are seen in overlapping tiles of `tile_size` of their pixels.
+        By default they are if the model was trained so.
+        """
         if not callable(model):
             model = open_runtime(model, runtime, device, precision, threads)
         self.runtime, self.threads = model, threads
         if threads:
             cv2.setNumThreads(min(threads, cv2.getNumThreads()))
-        self.spec = self.runtime.spec.resized(size)
+        self.spec = self.runtime.spec.resized(size).tiled(tile, tile_size)
+        self._advises_tiles = tile is None and not self.spec.tile
         self._warned_of_cap = False
 
     @property
@@ -93,6 +109,7 @@ class Detector:
                 if isinstance(found, InputError):
                     raise InputError(f"item {len(results)}: {found}") if is_list else found
                 self.warn_if_capped(found, "max_detections")
+                self.advise_tiles(found, "Detector(tile=True)")
                 results.append(found)
         return results if is_list else results[0]
 
@@ -101,17 +118,23 @@ class Detector:
         source: PathLike | int,
         conf: float | None = None,
         iou: float | None = None,
+        track: bool = False,
         **options: Any,
     ) -> Iterator[Result]:
-        """A result for each frame of a video, camera or stream, or each image of a folder."""
+        """A result for each frame of a video, camera or stream, or each image of a folder.
+
+        With `track`, each result has `tracks`: an id for each detection, or -1 while it has none.
+        """
         selection = self.selection(conf=conf, iou=iou, **options)
-        for group in grouped(expand(source)):
+        for group in grouped(expand(source), track):
             recording = Recording(group[0].location)
-            with closing(self.results(group, selection, lambda found: found)) as results:
+            results = self.results(group, selection, lambda found: found, track=track)
+            with closing(results):
                 for found in results:
                     if isinstance(found, InputError):
                         raise found
                     self.warn_if_capped(found, "max_detections")
+                    self.advise_tiles(found, "Detector(tile=True)")
                     yield _released(found, recording)
 
     def results(
@@ -120,13 +143,50 @@ class Detector:
         selection: NmsOptions,
         finish: Callable[[Result | InputError], R],
         side_by_side: bool = True,
+        track: bool = False,
     ) -> Generator[R, None, None]:
         """As `detect_sources`, but `finish` is given each frame's result, or why it failed."""
+        if track:
+            return self._tracked(group, selection, finish, side_by_side)
 
         def finish_frame(frame: Frame, outcome: Outcome) -> R:
             return finish(_result(selection, frame, outcome))
 
         return self.detect_sources(group, selection, finish_frame, side_by_side)
+
+    def _tracked(
+        self,
+        group: Sequence[Source],
+        selection: NmsOptions,
+        finish: Callable[[Result | InputError], R],
+        side_by_side: bool,
+    ) -> Generator[R, None, None]:
+        """Frames are detected side by side, and then tracked and finished in order."""
+        tracker = Tracker(selection.conf)
+        with_faint = selection.model_copy(update={"conf": FAINT_SHARE * selection.conf})
+        with closing(self.results(group, with_faint, lambda found: found, side_by_side)) as results:
+            for found in results:
+                if not isinstance(found, InputError):
+                    found = tracker(found)
+                    # A `conf` that the user gave holds for every box that they get.
+                    if "conf" in selection.model_fields_set:
+                        found = found[found.scores >= selection.conf]
+                yield finish(found)
+
+    def advise_tiles(self, found: Result, option: str) -> None:
+        """Once for each detector, and only if the user has not chosen."""
+        scale = fit_scale((found.width, found.height), self.spec.size)
+        if not self._advises_tiles or scale >= ADVISED_SCALE:
+            return
+        if not len(found) or sizes(found.xyxy).max(1).min() * scale < ADVISED_SIDE:
+            self._advises_tiles = False
+            log.warning(
+                "%s: is shrunk to 1/%.0f of its size for the network, so small objects are "
+                "missed; %s finds them",
+                found.source or "an image",
+                1 / scale,
+                option,
+            )
 
     def warn_if_capped(self, found: Result, option: str) -> None:
         """Once for each detector. Whoever lowers the cap wants only the best few."""
@@ -142,6 +202,8 @@ class Detector:
 
     def selection(self, only: Sequence[str] | str | None = None, **options: Any) -> NmsOptions:
         values = {key: value for key, value in options.items() if value is not None}
+        if self.spec.tile:
+            values.setdefault("max_detections", TILED_DETECTIONS)
         if only is not None:
             names = [only] if isinstance(only, str) else only
             values["only"] = [self._label(name) for name in names]
@@ -182,8 +244,34 @@ class Detector:
         """Yields `finish(frame, outcome)` for each frame, in order.
 
         With `side_by_side`, each of several threads decodes, detects and finishes its own frames.
-        Throughput is higher than with all cores on one frame, and so is latency.
+        Throughput is higher than with all cores on one frame, and so is latency. Tiled frames
+        go one at a time, since each is decoded in full, and their tiles go side by side.
         """
+        if self.spec.tile:
+            return (finish(frame, self._detect_in_tiles(frame, selection)) for frame in frames)
+        return self._detect_whole(frames, selection, finish, side_by_side)
+
+    def _detect_in_tiles(self, frame: Frame, selection: NmsOptions) -> Outcome:
+        try:
+            picture = frame.picture()
+            windows = tile_windows(picture, self.spec, frame.source or "an image")
+        except InputError as error:
+            return error
+        cap = selection.max_detections
+        share = min(cap, max(MAX_DETECTIONS, cap // len(windows)))
+        for_tile = selection.model_copy(update={"max_detections": share})
+        tiles = (Tile(picture, window) for window in windows)
+        found = list(self._detect_whole(tiles, for_tile, _in_whole_image, len(windows) > 2))
+        joined = join_tiles(found, windows.astype(np.float32))
+        return joined[joined.scores >= selection.conf][:cap], (picture.width, picture.height)
+
+    def _detect_whole(
+        self,
+        frames: Iterable[F],
+        selection: NmsOptions,
+        finish: Callable[[F, Outcome], R],
+        side_by_side: bool,
+    ) -> Generator[R, None, None]:
         streams, batch = (self.runtime.streams, self.runtime.batch) if side_by_side else (1, 1)
         remaining = iter(frames)
         if (first := next(remaining, None)) is None:
@@ -247,6 +335,11 @@ def _batches(frames: Iterable[F], most_frames: int, most_bytes: int) -> Iterator
         raise
     if batch:
         yield batch
+
+
+def _in_whole_image(tile: Tile, outcome: Outcome) -> Detections:
+    assert not isinstance(outcome, InputError)
+    return replace(outcome[0], xyxy=outcome[0].xyxy + np.tile(tile.window[:2], 2).astype("f4"))
 
 
 def _result(selection: NmsOptions, frame: Frame, outcome: Outcome) -> Result | InputError:

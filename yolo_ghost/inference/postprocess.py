@@ -21,14 +21,15 @@ class NmsOptions(Settings):
     conf: float = Field(default=0.25, ge=0, le=1)
     iou: float = Field(default=0.5, ge=0, le=1)
     nms: Literal["iou", "diou"] = "iou"
-    max_detections: int = Field(default=MAX_DETECTIONS, ge=1, le=limits.CANDIDATES)
+    max_detections: int = Field(default=MAX_DETECTIONS, ge=1, le=limits.DETECTIONS)
     multi_label: bool = False
     only: tuple[int, ...] | None = None
 
     @property
     def max_candidates(self) -> int:
         """Several anchors answer to one object, so more detections take more candidates."""
-        return limits.CANDIDATES * max(self.max_detections, MAX_DETECTIONS) // MAX_DETECTIONS
+        wanted = min(max(self.max_detections, MAX_DETECTIONS), limits.CANDIDATES)
+        return limits.CANDIDATES * wanted // MAX_DETECTIONS
 
 
 def suppress(xyxy: Floats, labels: Integers, selection: NmsOptions) -> Integers:

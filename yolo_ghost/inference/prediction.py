@@ -50,12 +50,13 @@ class PredictionRun:
     show: Callable[[Pixels, bool], bool] | None = None
     style: Style = DEFAULT_STYLE
     crops: Path | None = None
+    track: bool = False
     frames: int = 0
     detections: int = 0
     failures: int = 0
 
     def run(self, sources: Sequence[Source]) -> None:
-        for group in grouped(sources):
+        for group in grouped(sources, self.track):
             total = len(group) if len(group) > 1 else None
             label = "images" if total else public_name(group[0].location)
             with ExitStack() as stack:
@@ -85,7 +86,7 @@ class PredictionRun:
         # A viewer may wait for a key, while whole drawings would pile up behind it.
         many = not self.show
         try:
-            yield from self.detector.results(group, self.selection, self._render, many)
+            yield from self.detector.results(group, self.selection, self._render, many, self.track)
         except InputError as error:
             yield error
 
@@ -112,6 +113,7 @@ class PredictionRun:
         self.frames += 1
         self.detections += len(found)
         self.detector.warn_if_capped(found, "--max-detections")
+        self.detector.advise_tiles(found, "--tile")
         if self.write_line:
             line: dict[str, Any] = {"source": found.source, "frame": found.frame}
             if found.time is not None:

@@ -97,8 +97,25 @@ def expand(source: PathLike | int) -> list[Source]:
     return [_file(file, root) for file in _without_drawings(name, files)]
 
 
-def grouped(sources: Iterable[Source]) -> Iterator[list[Source]]:
-    """Images that follow each other are one group, and each video or camera is its own."""
+def grouped(sources: Iterable[Source], as_frames: bool = False) -> Iterator[list[Source]]:
+    """Images that follow each other are one group, and each video or camera is its own.
+
+    `as_frames`, each folder's images are a group, in which 9.jpg comes before 10.jpg.
+    """
     for are_images, group in groupby(sources, lambda source: source.kind == "image"):
         members = list(group)
-        yield from [members] if are_images else ([source] for source in members)
+        if are_images and as_frames:
+            for _, frames in groupby(members, lambda source: os.path.dirname(source.location)):
+                yield _in_order(list(frames))
+        else:
+            yield from [members] if are_images else ([source] for source in members)
+
+
+def _in_order(frames: list[Source]) -> list[Source]:
+    """An order other than the alphabet's is the user's own, and is kept."""
+
+    def by_number(source: Source) -> list[str | int]:
+        parts = re.split(r"(\d+)", source.location)
+        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+    return sorted(frames, key=by_number) if frames == sorted(frames) else frames

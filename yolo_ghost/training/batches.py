@@ -1,7 +1,7 @@
 """Training batches. Each depends only on its key, so workers and resuming cannot change it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,10 +14,12 @@ from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.spec import STRIDES, ModelSpec
 from yolo_ghost.core.structures import Record
 from yolo_ghost.media.preprocess import PADDING, Placement
+from yolo_ghost.media.tiles import tile_shapes
 from yolo_ghost.training.augment import Augmenter, Example, Framing
 from yolo_ghost.training.image_store import ImageStore
 from yolo_ghost.training.loss import Targets
 from yolo_ghost.training.recipe import Augmentation, Recipe
+from yolo_ghost.training.tile_crops import crops_an_epoch, random_tile
 
 # The share of a run over which images grow from `start_size` to the full size.
 GROWTH = 0.7
@@ -78,19 +80,26 @@ class BatchDataset(torch.utils.data.Dataset[Batch]):
         assert recipe.batch is not None
         self.spec, self.recipe, self.batch = spec, recipe, recipe.batch
         self.rank, self.processes = rank, processes
-        self.steps_an_epoch = -(-len(records) // (self.batch * processes))
-        self.images = ImageStore([record.path for record in records], spec.size, cache_bytes)
+        self.sizes = np.array([(record.width, record.height) for record in records])
+        # What the network sees of each image at once: all of it, or a tile.
+        views = np.array([tile_shapes(r.width, r.height, spec)[0] for r in records])
+        across = self.sizes / views
+        # An epoch's images. A tiled one comes several times.
+        self.members = np.repeat(np.arange(len(records)), crops_an_epoch(across))
+        self.steps_an_epoch = -(-len(self.members) // (self.batch * processes))
+        rooms = np.ceil(spec.size * across).astype(int)
+        self.images = ImageStore([record.path for record in records], rooms, cache_bytes)
         truths = [record.annotations for record in records]
         owners = np.repeat(np.arange(len(records)), [len(truth) for truth in truths])
         kept = ~np.concatenate([truth.crowd for truth in truths])
-        sizes = np.array([(record.width, record.height) * 2 for record in records])
+        sizes = np.tile(self.sizes, 2)
         self.fractions = (np.concatenate([truth.xyxy for truth in truths]) / sizes[owners])[kept]
         self.labels = np.concatenate([truth.labels for truth in truths])[kept]
         self.starts = np.searchsorted(owners[kept], np.arange(len(records) + 1))
         factors = repeat_factors(owners[kept], self.labels, len(records), recipe.repeat_threshold)
         # How often an epoch draws each image, on average.
-        self.draws = factors / factors.mean()
-        placed = np.array([Placement.of(r.width, r.height, spec).resized for r in records])
+        self.draws = factors / factors[self.members].mean()
+        placed = np.array([Placement.of(w, h, spec).resized for w, h in views.tolist()])
         # The share of the input's width and height that each image fills.
         self.shares = placed / spec.size
         self._order = -1, np.empty(0, int)
@@ -107,12 +116,21 @@ class BatchDataset(torch.utils.data.Dataset[Batch]):
             pixels, rows = np.full((1, 1, 3), PADDING, np.uint8), slice(0)
         return Example(pixels, self.fractions[rows] * (pixels.shape[1::-1] * 2), self.labels[rows])
 
+    def _source(
+        self, index: int, random: np.random.Generator, unreadable: list[str]
+    ) -> Callable[[int], Example]:
+        """With tiles, all parts of an example are from one image, so that only one is decoded."""
+        if not self.spec.tile:
+            return partial(self.example, unreadable=unreadable)
+        whole = self.example(index, unreadable)
+        return lambda _: random_tile(whole, self.sizes[index], self.spec, random)
+
     def _indices(self, step: int) -> list[int]:
         """Tall images share their batches. The last is filled up with images from the first."""
         epoch, position = divmod(step, self.steps_an_epoch)
         if self._order[0] != epoch:
             random = np.random.default_rng([self.recipe.seed, 0, epoch])
-            order = random.permutation(len(self.images))
+            order = random.permutation(self.members)
             if self.recipe.repeat_threshold:
                 picks = np.searchsorted(self.draws[order].cumsum(), np.arange(len(order)) + 0.5)
                 order = random.permutation(order[picks])
@@ -137,10 +155,10 @@ class BatchDataset(torch.utils.data.Dataset[Batch]):
         settings = augmentation_at(key.step / self.steps_an_epoch, recipe)
         examples = []
         unreadable: list[str] = []
-        source = partial(self.example, unreadable=unreadable)
         framing = Framing(size, canvas, self.spec.resize == "stretch")
         for slot, index in enumerate(indices, self.rank * self.batch):
             random = np.random.default_rng([recipe.seed, 1, key.step, slot])
+            source = self._source(index, random, unreadable)
             augment = Augmenter(source, len(self.images), settings, framing, random)
             examples.append(augment(index, mosaic, calm))
         pixels, xyxy, labels = zip(*examples, strict=True)

@@ -52,7 +52,7 @@ class EpochLoop(StepLoop):
         self.folder, self.run_state = folder, run_state
         # A message for each image that could no longer be read during the run.
         self.unreadable: set[str] = set()
-        self._selection = scoring_options(val)
+        self._selection = scoring_options(val, batches.spec)
         self._best_ap = folder.best_ap()
         self._losses = torch.zeros(3, device=self.ranks.device)
         self._clock = time.monotonic()

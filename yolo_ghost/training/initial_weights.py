@@ -23,6 +23,7 @@ from yolo_ghost.data.anchors import (
     format_anchors,
     measure_fit,
     size_for_boxes,
+    tile_for_boxes,
 )
 from yolo_ghost.data.dataset import Dataset
 from yolo_ghost.models.network import Network
@@ -92,12 +93,18 @@ def find_initial_weights(recipe: Recipe) -> InitialWeights:
 
 
 def _suited_spec(spec: ModelSpec, recipe: Recipe, records: list[Record], grow: bool) -> ModelSpec:
-    """With the recipe's size and anchors, or else with those that suit the boxes."""
+    """With the recipe's size, tiles and anchors, or else with those that suit the boxes."""
     spec = spec.resized(recipe.size)
+    tile = spec.tile if recipe.tile is None else recipe.tile
+    if tile is None and not recipe.anchors and (tile := tile_for_boxes(records, spec.size)):
+        cause = "The images are large and their boxes small"
+        advice = "For whole images, add --set tile=0."
+        log.info("%s, so the model works in tiles of %d pixels. %s", cause, tile, advice)
+    spec = spec.model_copy(update={"tile": tile or None})
     if recipe.anchors:
         return spec.model_copy(update={"anchors": recipe.anchors})
-    shapes = box_shapes(records, spec.size)
-    if grow and (size := size_for_boxes(shapes, spec.size)) != spec.size:
+    shapes = box_shapes(records, spec.size, spec.tile)
+    if grow and not spec.tile and (size := size_for_boxes(shapes, spec.size)) != spec.size:
         advice = f"For a faster model, add --size {spec.size[0]}."
         log.info("The boxes are small, so the size is %d x %d. %s", *size, advice)
         spec, shapes = spec.resized(size), shapes * fit_scale(spec.size, size)

@@ -8,7 +8,7 @@ import yaml
 from pydantic import BeforeValidator, Field
 
 from yolo_ghost.core.errors import InputError, suggest
-from yolo_ghost.core.spec import Anchors, Architecture, Settings, Size, validated
+from yolo_ghost.core.spec import Anchors, Architecture, Settings, Size, TileSide, validated
 from yolo_ghost.core.storage import PathLike, shipped
 from yolo_ghost.core.text import parse_yaml, read_yaml
 
@@ -43,6 +43,8 @@ class Recipe(Settings):
     model: Architecture = Architecture()
     init: Annotated[str | None, Auto] = None
     size: Annotated[Size | None, Auto] = None
+    # 0 is for no tiles.
+    tile: Annotated[Literal[0] | TileSide | None, Auto] = None
     anchors: Annotated[Anchors | None, BeforeValidator(_paired), Auto] = None
     epochs: Count = None
     batch: Count = None

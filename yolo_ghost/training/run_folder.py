@@ -59,7 +59,7 @@ def migrated(saved: dict[str, Any]) -> dict[str, Any]:
     # Before 0.5.0, `init` was left open. Only random weights had no frozen phase by default.
     recipe["init"] = recipe.get("init") or ("bundled" if recipe.get("freeze") else "scratch")
     # Settings that are newer than the run had no effect on it.
-    for setting in ("frozen_stages", "hardening"):
+    for setting in ("frozen_stages", "hardening", "tile"):
         recipe[setting] = recipe.get(setting) or 0
     # Before 0.5.0, a loss that was NaN was saved as null.
     for row in (*saved.get("history", ()), saved.get("current", {})):

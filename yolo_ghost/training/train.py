@@ -166,7 +166,8 @@ def run_training(
             assert initial is not None
             recipe = resolve_defaults(recipe, initial, len(train), ranks)
             network = initial_network(initial, recipe, dataset, train)
-            resolved = {"size": network.spec.size, "anchors": network.spec.anchors}
+            spec = network.spec
+            resolved = {"size": spec.size, "tile": spec.tile or 0, "anchors": spec.anchors}
             recipe = recipe.model_copy(update=resolved | ({"epochs": None} if deadline else {}))
             counts = f"{len(train)} images, {len(val)} for validation, {len(dataset.names)} classes"
             log.info("Training from %s on %s: %s.", initial.source, ranks.device, counts)
