@@ -254,7 +254,7 @@ def test_batches_differ_by_epoch_and_not_by_workers_or_caching(few):
     )
     cached = BatchDataset(records, spec, recipe, 2**30)
     seen = set()
-    for key, (pixels, targets, _) in zip(keys, loaded, strict=True):
+    for key, (pixels, targets, *_) in zip(keys, loaded, strict=True):
         assert torch.equal(pixels, cached[key][0]) and torch.equal(
             targets.xyxy, cached[key][1].xyxy
         )
@@ -280,7 +280,7 @@ def test_batches_without_mosaic_are_as_wide_or_tall_as_their_images(progress, re
     epoch = [batches[BatchKey(step, progress)] for step in range(3)]
     assert sorted(pixels.shape[1:3] for pixels, *_ in epoch) == shapes
     if progress:
-        assert sorted(torch.cat([targets.labels for _, targets, _ in epoch])) == list(range(9))
+        assert sorted(torch.cat([batch.targets.labels for batch in epoch])) == list(range(9))
 
 
 def test_an_image_of_a_rare_shape_has_room_in_its_batch():
