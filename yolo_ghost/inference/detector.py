@@ -228,7 +228,7 @@ class Detector:
             many = side_by_side and len(group) > 2
             yield from self.detect_frames(stills, selection, finish, many)
             return
-        with closing(video_frames(group[0])) as frames:
+        with closing(video_frames(group[0], self.threads)) as frames:
             first = next(frames)
             # A live source's frames go one at a time, so that each is as fresh as it can be.
             many = side_by_side and not first.live
@@ -356,8 +356,8 @@ def _released(found: Result, recording: Recording) -> Result:
     return replace(found, original=recording.original(frame))
 
 
-def video_frames(source: Source) -> Generator[Any, None, None]:
+def video_frames(source: Source, threads: int | None = None) -> Generator[Any, None, None]:
     """PyAV is imported only now, so that a photo does not wait for it."""
     from yolo_ghost.media.live import source_frames
 
-    return source_frames(source)
+    return source_frames(source, threads)

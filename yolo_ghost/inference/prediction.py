@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +16,10 @@ from yolo_ghost.core.storage import unused, writing
 from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.postprocess import NmsOptions
 from yolo_ghost.inference.result import Result
-from yolo_ghost.media.drawing import DEFAULT_STYLE, Style, draw_detections
+from yolo_ghost.media.drawing import DEFAULT_STYLE, Style, detection_marks, draw_detections
 from yolo_ghost.media.images import encode_image
 from yolo_ghost.media.originals import Original
+from yolo_ghost.media.photos import PhotoPainter
 from yolo_ghost.media.pixels import Pixels
 from yolo_ghost.media.signature import SIGNATURE, sign
 from yolo_ghost.media.sources import Source, grouped, public_name
@@ -30,10 +31,11 @@ _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
 
 class _Rendered(NamedTuple):
     found: Result
-    drawn: Pixels | None = None
-    # A still image's drawing, as a file.
-    encoded: bytes = b""
     crops: Sequence[bytes] = ()
+    # The drawing: for a window, as a still image's file, and for the video's encoder.
+    shown: Pixels | None = None
+    encoded: bytes = b""
+    planes: Any = None
 
 
 @dataclass
@@ -54,6 +56,7 @@ class PredictionRun:
     frames: int = 0
     detections: int = 0
     failures: int = 0
+    _painter: PhotoPainter = field(default_factory=PhotoPainter)
 
     def run(self, sources: Sequence[Source]) -> None:
         for group in grouped(sources, self.track):
@@ -68,10 +71,10 @@ class PredictionRun:
                         continue
                     if self.out and done.encoded:
                         _write_new(self.out / _drawing_name(source.output), done.encoded)
-                    elif self.out and done.drawn is not None:
+                    elif self.out and done.planes:
                         frame: Any = done.found.original.frame
-                        writer = writer or _video_writer(self.out / source.output, frame, stack)
-                        writer.write(done.drawn, frame.time, frame.duration, frame.pixel_aspect)
+                        writer = writer or self._writer(self.out / source.output, frame, stack)
+                        writer.write(done.planes, frame.time, frame.duration, frame.pixel_aspect)
                     if self.crops:
                         names = _crop_names(done.found, source.output)
                         for name, content in zip(names, done.crops, strict=True):
@@ -81,6 +84,13 @@ class PredictionRun:
     def fail(self, error: InputError) -> None:
         self.failures += 1
         log.error("%s", error)
+
+    def _writer(self, name: Path, first: Any, stack: ExitStack) -> Any:
+        from yolo_ghost.media.writer import VideoWriter
+
+        path = unused(name.with_suffix(".mp4"))
+        stack.callback(sign, path)
+        return stack.enter_context(VideoWriter(path, first.sound, self.detector.threads))
 
     def _detect(self, group: list[Source]) -> Generator[_Rendered | InputError, None, None]:
         # A viewer may wait for a key, while whole drawings would pile up behind it.
@@ -95,18 +105,28 @@ class PredictionRun:
             return found
         if not (self.out or self.show or self.crops):
             return _Rendered(found)
+        try:
+            return self._render_pixels(found, found.original.frame)
+        except InputError as error:
+            return error
+
+    def _render_pixels(self, found: Result, frame: Any) -> _Rendered:
         # A copy takes the decoded pixels, so that they do not wait in the queue.
-        decoded = replace(found, original=Original(found.original.frame))
-        suffix = ".jpg" if found.frame is not None else _drawing_name(found.source or "").suffix
+        decoded = replace(found, original=Original(frame))
+        is_still = found.frame is None
+        suffix = _drawing_name(frame.source).suffix if is_still else ".jpg"
         objects = decoded.crops() if self.crops else []
         crops = [encode_image(crop, suffix) + SIGNATURE for crop in objects]
-        if not (self.out or self.show):
-            return _Rendered(found, crops=crops)
-        drawn = draw_detections(decoded.image, found, style=self.style)
-        if not self.out or found.frame is not None:
-            return _Rendered(found, drawn, crops=crops)
-        encoded = encode_image(drawn, suffix) + SIGNATURE
-        return _Rendered(found, drawn if self.show else None, encoded, crops)
+        shown = draw_detections(decoded.image, found, style=self.style) if self.show else None
+        if not self.out:
+            return _Rendered(found, crops, shown)
+        marks = detection_marks((found.width, found.height), found, style=self.style)
+        if is_still:
+            encoded = self._painter.drawing(frame.source, marks, suffix) + SIGNATURE
+            return _Rendered(found, crops, shown, encoded)
+        from yolo_ghost.media.planes import Planes
+
+        return _Rendered(found, crops, shown, planes=Planes.of(frame).paint(marks))
 
     def _record(self, done: _Rendered) -> None:
         found = done.found
@@ -120,7 +140,7 @@ class PredictionRun:
                 line["time"] = round(found.time, 6)
             line |= {"width": found.width, "height": found.height, "detections": found.to_json()}
             self.write_line(json.dumps(line) + "\n")
-        if self.show and done.drawn is not None and not self.show(done.drawn, found.frame is None):
+        if self.show and done.shown is not None and not self.show(done.shown, found.frame is None):
             raise KeyboardInterrupt
 
 
@@ -138,14 +158,6 @@ def _crop_names(found: Result, output: str) -> Iterator[Path]:
         # A class's name is any text, and must not lead out of the folder.
         folder = re.sub(r"[^\w -]", "_", found.names[label].strip())[:60] or "_"
         yield folder / name.with_stem(f"{stem}-{place}")
-
-
-def _video_writer(name: Path, first: Any, stack: ExitStack) -> Any:
-    from yolo_ghost.media.writer import VideoWriter
-
-    path = unused(name.with_suffix(".mp4"))
-    stack.callback(sign, path)
-    return stack.enter_context(VideoWriter(path, first.sound))
 
 
 def _drawing_name(name: str) -> Path:

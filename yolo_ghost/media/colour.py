@@ -13,7 +13,7 @@ from yolo_ghost.core.errors import InputError
 from yolo_ghost.media.pixels import Pixels
 
 # The numbers of ITU-T H.273, by which a video tags its matrix, transfer and primaries.
-UNSPECIFIED, RESERVED, YCGCO, BT2020, BT2020_CONSTANT, PQ, HLG = 2, 3, 8, 9, 10, 16, 18
+BT709, UNSPECIFIED, RESERVED, YCGCO, BT2020, BT2020_CONSTANT, PQ, HLG = 1, 2, 3, 8, 9, 10, 16, 18
 _NEAREST_MATRIX = {RESERVED: UNSPECIFIED, BT2020_CONSTANT: BT2020, YCGCO: UNSPECIFIED}
 # From Y, Cg and Co, with the offset that centres the last two.
 _YCGCO_TO_RGB = np.array([[1, -1, 1, 0], [1, 1, 0, -128], [1, -1, -1, 256]], np.float32)
@@ -35,6 +35,10 @@ def take_tags(frame: Any, source: str) -> tuple[int, int]:
     return matrix, transfer
 
 
+def is_hdr(transfer: int) -> bool:
+    return transfer in _WHITE
+
+
 def to_rgb(frame: Any, matrix: int, transfer: int, width: int, height: int) -> Pixels:
     """Scaling while converting the colours saves a full-size RGB frame."""
     if not hasattr(_per_thread, "reformatters"):
@@ -48,7 +52,7 @@ def to_rgb(frame: Any, matrix: int, transfer: int, width: int, height: int) -> P
         pixels: Any = cv2.transform(cv2.merge(list(planes)), _YCGCO_TO_RGB)
     else:
         pixels = reformat(frame, width, height, "rgb24", **options).to_ndarray()
-    if transfer not in _WHITE:
+    if not is_hdr(transfer):
         return pixels
     light: Any = cv2.LUT(pixels, _tone_curve(transfer))
     if frame.color_primaries == BT2020:

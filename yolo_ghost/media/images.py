@@ -108,7 +108,7 @@ _our_limit = _PillowLimit()
 
 
 @contextmanager
-def _opened(source: PathLike | bytes) -> Iterator[tuple[Image.Image, IO[bytes]]]:
+def opened_image(source: PathLike | bytes) -> Iterator[tuple[Image.Image, IO[bytes]]]:
     path = "the image's bytes" if isinstance(source, bytes) else source
     try:
         with (
@@ -136,10 +136,15 @@ def _opened(source: PathLike | bytes) -> Iterator[tuple[Image.Image, IO[bytes]]]
 
 def is_image_file(path: PathLike) -> bool:
     try:
-        with _opened(path):
+        with opened_image(path):
             return True
     except InputError:
         return False
+
+
+def is_plain_jpeg(image: Image.Image) -> bool:
+    """OpenCV decodes these. Pillow decodes the rest, such as CMYK."""
+    return image.format == "JPEG" and image.mode in ("RGB", "L")
 
 
 def _upright_size(image: Image.Image, turn: int) -> tuple[int, int]:
@@ -151,7 +156,7 @@ def read_header(path: PathLike) -> tuple[int, int, int]:
 
     Only a file that does not end as it should is decoded, to tell whether it is whole.
     """
-    with _opened(path) as (image, file):
+    with opened_image(path) as (image, file):
         turn = orientation(image)
         image.verify()
         file.seek(-8, io.SEEK_END)
@@ -164,9 +169,9 @@ def read_image(
     path: PathLike | bytes, needed: tuple[int, int] | None = None, fill: bool = False
 ) -> DecodedImage:
     """With `needed`, a JPEG is decoded no larger than it takes to fit in (or `fill`) that size."""
-    with _opened(path) as (image, file):
+    with opened_image(path) as (image, file):
         turn = orientation(image)
-        if image.format == "JPEG" and image.mode in ("RGB", "L"):
+        if is_plain_jpeg(image):
             width, height = _upright_size(image, turn)
             scale = fit_scale((width, height), needed, fill) if needed else 1
             reduction = next(factor for factor in _REDUCED if factor * min(scale, 1) <= 1)

@@ -3,9 +3,11 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from itertools import count
 
 import av
@@ -23,17 +25,18 @@ RETRY_WAITS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 STEADY_SECONDS = 10.0
 
 
-def source_frames(source: Source) -> Frames:
+def source_frames(source: Source, threads: int | None = None) -> Frames:
     """Every frame of a recording. Of a live source, the newest frame each time one is asked for.
 
     The first is read on the caller's thread: macOS asks for the camera only from the main one.
     """
     is_camera = source.kind == "camera"
-    frames = _camera_frames(int(source.location)) if is_camera else read_frames(source.location)
+    read = partial(read_frames, threads=threads)
+    frames = _camera_frames(int(source.location)) if is_camera else read(source.location)
     first = next(frames)
     if first.live:
         stopped = threading.Event()
-        rest = frames if is_camera else _reopening(source.location, first, frames, stopped)
+        rest = frames if is_camera else _reopening(source.location, read, first, frames, stopped)
         yield from _newest(first, rest, stopped)
     else:
         with closing(frames):
@@ -59,7 +62,13 @@ def _camera_frames(number: int) -> Frames:
         camera.release()
 
 
-def _reopening(url: str, last: VideoFrame, frames: Frames, stopped: threading.Event) -> Frames:
+def _reopening(
+    url: str,
+    read: Callable[[str], Frames],
+    last: VideoFrame,
+    frames: Frames,
+    stopped: threading.Event,
+) -> Frames:
     """The frames after `last`. Their numbers and times run on when the stream is reopened."""
     name, tries = public_name(url), 0
     shift: Fraction | None = Fraction(0)
@@ -87,7 +96,7 @@ def _reopening(url: str, last: VideoFrame, frames: Frames, stopped: threading.Ev
         if stopped.wait(RETRY_WAITS[tries]):
             return
         log.warning("%s; reopening it", cause)
-        frames, shift, tries = read_frames(url), None, tries + 1
+        frames, shift, tries = read(url), None, tries + 1
 
 
 def _newest(first: VideoFrame, rest: Frames, stopped: threading.Event) -> Frames:

@@ -39,9 +39,13 @@ class VideoFrame:
         frame = self.decoded
         return sum(plane.buffer_size for plane in frame.planes) + 3 * frame.width * frame.height
 
+    @property
+    def quarter_turns(self) -> int:
+        """Anticlockwise, to make it upright."""
+        return _quarter_turns(self.decoded)
+
     def picture(self, needed: tuple[int, int] | None = None, fill: bool = False) -> DecodedImage:
-        frame = self.decoded
-        turns = _quarter_turns(frame)
+        frame, turns = self.decoded, self.quarter_turns
         order = -1 if turns % 2 else 1
         size = width, height = (frame.width, frame.height)[::order]
         aspect = float(self.pixel_aspect)
@@ -59,7 +63,7 @@ def _quarter_turns(frame: Any) -> int:
     return round(frame.rotation / 90) % 4
 
 
-def read_frames(location: str) -> Frames:
+def read_frames(location: str, threads: int | None = None) -> Frames:
     name = public_name(location)
     with open_video(location) as container:
         stream, live = container.streams.video[0], is_live(location, container)
@@ -70,6 +74,7 @@ def read_frames(location: str) -> Frames:
         # The container's aspect overrules the codec's, which may change along a broadcast.
         decoder, declared = stream.codec_context, fraction(stream.sample_aspect_ratio)
         overruling = declared if declared != fraction(decoder.sample_aspect_ratio) else None
+        decoder.thread_count = threads or 0
         previous = None
         for index, frame in enumerate(decoded_frames(location, container)):
             time = None if frame.pts is None else frame.pts * tick - origin

@@ -5,11 +5,10 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, VideoReformatter
 from PIL import Image, ImageOps
 
 from yolo_ghost.core.boxes import fit_scale, scaled
@@ -18,13 +17,23 @@ from yolo_ghost.core.signals import deferred_stop
 from yolo_ghost.core.storage import writing
 from yolo_ghost.media.decoding import fraction, open_video
 from yolo_ghost.media.pixels import Pixels
+from yolo_ghost.media.planes import Planes
 from yolo_ghost.media.sound import sound_packets
 from yolo_ghost.media.video import SQUARE
 
 log = logging.getLogger(__name__)
 
 TIME_BASE = Fraction(1, 90_000)
-BT709 = 1
+# Without sub-pixel motion, a pan would take three times the bytes.
+X264 = {"preset": "ultrafast", "x264-params": "subme=1:deblock=0,0"}
+# Above this size the quantiser is fixed, since choosing one takes a third of the encoder's time.
+ADAPTIVE_PIXELS = 1280 * 720
+
+
+class _Form(NamedTuple):
+    size: tuple[int, int]
+    pixel_aspect: Fraction
+    matrix: int
 
 
 def _fitted(pixels: Pixels, widening: Fraction, width: int, height: int) -> Pixels:
@@ -38,28 +47,31 @@ def _fitted(pixels: Pixels, widening: Fraction, width: int, height: int) -> Pixe
 class VideoWriter:
     """The first frame sets the size. Closing it, even on an interrupt, leaves a playable file."""
 
-    def __init__(self, path: Path, sound_from: str | None = None) -> None:
+    def __init__(
+        self, path: Path, sound_from: str | None = None, threads: int | None = None
+    ) -> None:
         self.path = path
-        self._sound_from = sound_from
+        self._sound_from, self._threads = sound_from, threads
         self._stack = ExitStack()
         self._video: Any = None
         self._sound: Iterator[Any] = iter(())
         self._next_sound: Any = None
         self._durations: dict[int, int] = {}
         self._last_pts = -1
-        self._reformatter = VideoReformatter()
 
-    def _open(self, width: int, height: int, duration: Fraction, pixel_aspect: Fraction) -> None:
-        self._shape = width, height, pixel_aspect
+    def _open(self, form: _Form, duration: Fraction) -> None:
+        self._form = form
         output = av.open(f"file:{self.path}", "w", "mp4", {"movflags": "+faststart"})
         self._output = self._stack.enter_context(output)
         rate = (1 / duration).limit_denominator(1001)
-        video = output.add_stream("libx264", rate, {"preset": "superfast", "crf": "21", "bf": "0"})
+        is_small = form.size[0] * form.size[1] <= ADAPTIVE_PIXELS
+        quality = {"crf": "20"} if is_small else {"qp": "22"}
+        video = output.add_stream("libx264", rate, X264 | quality)
         encoder = video.codec_context
-        encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
+        encoder.width, encoder.height, encoder.pix_fmt = *form.size, "yuv420p"
         video.time_base = encoder.time_base = TIME_BASE
-        encoder.colorspace, encoder.sample_aspect_ratio = BT709, pixel_aspect
-        encoder.thread_type = "FRAME"
+        encoder.colorspace, encoder.sample_aspect_ratio = form.matrix, form.pixel_aspect
+        encoder.thread_type, encoder.thread_count = "FRAME", self._threads or 0
         self._video = video
         if self._sound_from:
             self._sound = self._read_sound(self._sound_from)
@@ -92,21 +104,22 @@ class VideoWriter:
             self._output.mux(packet)
 
     def write(
-        self, pixels: Pixels, time: Fraction, duration: Fraction, pixel_aspect: Fraction = SQUARE
+        self,
+        picture: Planes | Pixels,
+        time: Fraction,
+        duration: Fraction,
+        pixel_aspect: Fraction = SQUARE,
     ) -> None:
-        # 4:2:0 colour needs even sides.
-        odd_height, odd_width = pixels.shape[0] % 2, pixels.shape[1] % 2
-        if odd_height or odd_width:
-            pixels = np.pad(pixels, [(0, odd_height), (0, odd_width), (0, 0)], "edge")
+        planes = picture if isinstance(picture, Planes) else Planes.from_rgb(picture)
+        form = _Form(planes.size, pixel_aspect, planes.matrix)
         with writing(self.path):
             if self._video is None:
-                self._open(pixels.shape[1], pixels.shape[0], duration, pixel_aspect)
-            if (pixels.shape[1], pixels.shape[0], pixel_aspect) != self._shape:
-                pixels = _fitted(pixels, pixel_aspect / self._shape[2], *self._shape[:2])
-            rgb = av.VideoFrame.from_numpy_buffer(pixels, "rgb24")
-            frame = self._reformatter.reformat(
-                rgb, format="yuv420p", dst_colorspace=BT709, dst_color_range=ColorRange.MPEG
-            )
+                self._open(form, duration)
+            if form != self._form:
+                widening = pixel_aspect / self._form.pixel_aspect
+                pixels = _fitted(planes.to_rgb(), widening, *self._form.size)
+                planes = Planes.from_rgb(pixels, self._form.matrix)
+            frame = planes.frame
             frame.pts = self._last_pts = max(round(time / TIME_BASE), self._last_pts + 1)
             frame.time_base = TIME_BASE
             self._durations[frame.pts] = round(duration / TIME_BASE)
