@@ -164,11 +164,14 @@ def main() -> None:
             inputs.yolo_sample(options.data, count),
             inputs.clip(options.video, 640, 360, count),
         )
+        shutil.rmtree(labelled := WORK / "labelled", ignore_errors=True)
         commands = {
             "check": ["check", "--data", sample],
             "eval": ["eval", "--data", sample, "--split", "train"],
             "predict, folder": ["predict", inputs.images_of(sample), "--no-draw", "--json", "-"],
             "predict, video, drawn": ["predict", video, "--out", WORK / "drawings"],
+            "label, folder": ["label", inputs.images_of(sample), "--out", labelled / "photos"],
+            "label, video, every 10": ["label", video, "--every", 10, "--out", labelled / "video"],
         }
         for name, words in commands.items():
             results.setdefault(name, []).extend(watch("-m", "yolo_ghost", *words))

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from yolo_ghost.api import evaluate, export, train
+    from yolo_ghost.api import evaluate, export, label, train
     from yolo_ghost.core.errors import InputError
     from yolo_ghost.core.structures import Detections
     from yolo_ghost.inference.detector import Detector
@@ -18,6 +18,7 @@ __all__ = [
     "Tracker",
     "evaluate",
     "export",
+    "label",
     "train",
 ]
 __version__ = "0.5.0"

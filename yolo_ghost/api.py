@@ -1,14 +1,15 @@
 """The commands as functions. Each imports what it needs when it is called."""
 
 import math
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from yolo_ghost.core.errors import InputError, importing_extra
 from yolo_ghost.core.outputs import SCORES
-from yolo_ghost.core.results import Evaluation, ExportResult, TrainResult
+from yolo_ghost.core.results import Evaluation, ExportResult, LabelResult, TrainResult
 from yolo_ghost.core.storage import PathLike, claim, is_bundled, json_file, write_json
 from yolo_ghost.training.recipe import parse_settings
 
@@ -118,6 +119,36 @@ def evaluate(
     if json:
         write_json(json, SCORES, scored.result.to_json())
     return scored.result
+
+
+def label(
+    sources: PathLike | int | Iterable[PathLike | int],
+    *,
+    out: PathLike,
+    format: str = "yolo",
+    model: PathLike | None = None,
+    every: int = 1,
+    conf: float | None = None,
+    iou: float | None = None,
+    only: Sequence[str] | str | None = None,
+    max_detections: int | None = None,
+    size: int | str | tuple[int, int] | None = None,
+    runtime: str = "auto",
+    device: str | None = None,
+    threads: int | None = None,
+    precision: Literal["auto", "float32"] = "auto",
+    tile: bool | None = None,
+    tile_size: int | None = None,
+) -> LabelResult:
+    """Write photos, and every `every`th frame of videos, as a model-labelled data set."""
+    from yolo_ghost.inference.detector import Detector
+    from yolo_ghost.inference.labelling import Labelling
+    from yolo_ghost.media.sources import expand_all
+
+    found = expand_all([sources] if isinstance(sources, str | os.PathLike | int) else sources)
+    detector = Detector(model, runtime, device, size, threads, precision, tile, tile_size)
+    selection = detector.selection(only, conf=conf, iou=iou, max_detections=max_detections)
+    return Labelling(detector, selection, Path(out), format, every).run(*found)
 
 
 def export(

@@ -22,6 +22,7 @@ COMMANDS = {
     "predict": "find objects in images, video, a camera or a stream",
     "eval": "score a model by mAP",
     "check": "count a data set's labels and list its problems",
+    "label": "make a model-labelled data set of photos or video",
     "anchors": "fit anchors to a data set",
     "export": "write a model as ONNX, OpenVINO or ncnn",
     "import": "convert a .pth of mobilenet-yolov4-pytorch",
@@ -73,6 +74,8 @@ def _command_module(name: str) -> ModuleType:
             import yolo_ghost.cli.eval_command as module
         case "check":
             import yolo_ghost.cli.check_command as module
+        case "label":
+            import yolo_ghost.cli.label_command as module
         case "anchors":
             import yolo_ghost.cli.anchors_command as module
         case "export":

@@ -20,7 +20,7 @@ from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.prediction import PredictionRun
 from yolo_ghost.media.drawing import Labels, Style
 from yolo_ghost.media.pixels import Pixels
-from yolo_ghost.media.sources import Source, expand, is_url
+from yolo_ghost.media.sources import expand_all, is_url
 
 log = logging.getLogger(__name__)
 
@@ -55,14 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="auto",
         help="auto shrinks or leaves out those that would hide an object (default: auto)",
     )
-    parser.add_argument("--conf", metavar="X", type=float, help="least score (default: 0.25)")
-    parser.add_argument("--iou", metavar="X", type=float, help="NMS threshold (default: 0.5)")
-    parser.add_argument(
-        "--max-detections", metavar="N", type=int, help="for each image (default: 300)"
-    )
-    parser.add_argument(
-        "--only", metavar="CLASS", nargs="+", action="extend", help="keep only these classes"
-    )
+    shared.add(parser, "conf", "iou", "max-detections", "only")
     parser.add_argument(
         "--show", action="store_true", help="show the drawings in a window; q quits"
     )
@@ -107,17 +100,7 @@ def run(options: Namespace) -> int:
     how = options.runtime, options.device, options.size, options.threads, options.precision
     load = cache(lambda: Detector(options.model, *how, options.tile, options.tile_size))
     only, further = _split_only(options.only, load().names) if options.only else (None, [])
-    if not options.sources and not further:
-        raise InputError("name a SOURCE: an image, folder, glob, video, camera index or URL")
-    sources: list[Source] = []
-    missing = []
-    for source in [*options.sources, *further]:
-        try:
-            sources += expand(source)
-        except InputError as error:
-            missing.append(error)
-    if not sources:
-        raise missing[0]
+    sources, missing = expand_all([*options.sources, *further])
     show = _viewer() if options.show else None
     detector = load()
     selection = detector.selection(

@@ -90,3 +90,12 @@ class DistillResult:
     path: Path
     crops: int
     loss: float
+
+
+@dataclass(frozen=True)
+class LabelResult:
+    out: Path
+    names: tuple[str, ...]
+    images: int
+    boxes: int
+    skipped_files: int

@@ -89,6 +89,13 @@ def claim(outputs: Iterable[Output]) -> None:
             raise InputError(f"{path}: {cause}")
 
 
+def claim_folder(folder: Path) -> None:
+    """Refuse unless it is new or empty, and may be written."""
+    claim([Output(folder / ".new", OutputKind("a new folder"))])
+    if folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise InputError(f"{folder}: is not empty, and nothing in it is replaced; write elsewhere")
+
+
 def _why_unwritable(path: Path) -> str | None:
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if nearest.is_dir() == (nearest == path):

@@ -2,26 +2,30 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.text import read_lines
 from yolo_ghost.data.class_lists import find_class_list
 from yolo_ghost.data.context import ReadContext
 from yolo_ghost.data.file_kinds import IMAGE_FOLDERS, Contents, Kind, folder_of, is_within, suffix
 from yolo_ghost.data.formats.coco import read_coco
 from yolo_ghost.data.formats.cvat import read_cvat
-from yolo_ghost.data.formats.labelme import read_labelme
+from yolo_ghost.data.formats.labelme import labelme_sample, load_labelme
 from yolo_ghost.data.formats.lines import read_annotation_lines
-from yolo_ghost.data.formats.voc import read_voc
-from yolo_ghost.data.formats.yolo import read_yolo
+from yolo_ghost.data.formats.voc import load_voc, voc_sample
+from yolo_ghost.data.formats.yolo import yolo_sample
 from yolo_ghost.data.pairing import in_twin_folders, pair_labels
 from yolo_ghost.data.samples import Part, Sample, split_named
 
-_OF_ONE_IMAGE = {
-    ".txt": ("yolo", read_yolo),
-    ".xml": ("voc", read_voc),
-    ".json": ("labelme", read_labelme),
+# The format, what loads a file, and what makes a sample of its content.
+_OF_ONE_IMAGE: dict[str, tuple[str, Callable[[Path], Any], Callable[..., Sample]]] = {
+    ".txt": ("yolo", read_lines, yolo_sample),
+    ".xml": ("voc", load_voc, voc_sample),
+    ".json": ("labelme", load_labelme, labelme_sample),
 }
 _OF_MANY_IMAGES = {
     ".txt": ("lines", read_annotation_lines),
@@ -119,6 +123,15 @@ class Labels:
         inventory.used.update(path for image in images for path in self.files.get(image, ()))
         return Part(split, origin, partial(self._read, images))
 
+    def _read_file(self, image: str, labels: Path) -> list[Sample]:
+        _, load, to_sample = _OF_ONE_IMAGE[suffix(labels.name)]
+        try:
+            content = load(labels)
+        except InputError as error:
+            self.reading.fail(labels, error, "skipped")
+            return []
+        return self.reading.rename_boxes([to_sample(image, labels, content, self.reading)])
+
     def _read(self, images: Iterable[str]) -> list[Sample]:
         samples: list[Sample] = []
         for image in images:
@@ -127,6 +140,5 @@ class Labels:
                 samples.append(Sample(image, image, "", []))
             samples += self.collected.get(image, ())
             for path in self.files.get(image, ()):
-                if sample := _OF_ONE_IMAGE[suffix(path)][1](image, Path(path), self.reading):
-                    samples += self.reading.rename_boxes([sample])
+                samples += self._read_file(image, Path(path))
         return samples

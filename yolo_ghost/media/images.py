@@ -178,7 +178,7 @@ def read_image(
             flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCED[reduction]
             return DecodedImage(upright(_decode(file, flags), turn), width, height)
         is_colour = image.mode in ("RGB", "RGBA")
-        if is_colour and ";16" in str(getattr(image, "tile", "")[:1]) and image.format != "BMP":
+        if is_colour and _has_16_bits(image) and image.format != "BMP":
             # Pillow would keep only the high byte of 16-bit colour.
             deep = _decode(file, cv2.IMREAD_UNCHANGED)
             # The mode tells alpha from a further band, such as infrared.
@@ -187,12 +187,30 @@ def read_image(
         return DecodedImage.of(from_pillow(image))
 
 
+def _has_16_bits(image: Image.Image) -> bool:
+    return ";16" in str(getattr(image, "tile", "")[:1])
+
+
 def _decode(file: IO[bytes], flags: int) -> Any:
     file.seek(0)
     pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)
     if pixels is None:
         raise ValueError("it is truncated or damaged")
     return pixels
+
+
+def portable_image(path: PathLike) -> tuple[bytes, str]:
+    """The content and suffix of a file that every tool shows as we read it.
+
+    That is the file itself, if it is an ordinary JPEG or PNG that needs no turning.
+    """
+    with _opened(path) as (image, file):
+        suffix = ".jpg" if image.format in ("JPEG", "WEBP", "AVIF") else ".png"
+        is_ordinary = image.mode in ("RGB", "L") and not _has_16_bits(image)
+        if image.format in ("JPEG", "PNG") and is_ordinary and orientation(image) == 1:
+            file.seek(0)
+            return file.read(), suffix
+    return encode_image(read_image(path).pixels, suffix), suffix
 
 
 def encode_image(pixels: Pixels, suffix: str) -> bytes:

@@ -97,6 +97,21 @@ def expand(source: PathLike | int) -> list[Source]:
     return [_file(file, root) for file in _without_drawings(name, files)]
 
 
+def expand_all(given: Iterable[PathLike | int]) -> tuple[list[Source], list[InputError]]:
+    """The sources, and why some names gave none. It is an error if none gave any."""
+    sources: list[Source] = []
+    missing = []
+    for source in given:
+        try:
+            sources += expand(source)
+        except InputError as error:
+            missing.append(error)
+    if not sources:
+        kinds = "an image, folder, glob, video, camera index or URL"
+        raise missing[0] if missing else InputError(f"name a SOURCE: {kinds}")
+    return sources, missing
+
+
 def grouped(sources: Iterable[Source], as_frames: bool = False) -> Iterator[list[Source]]:
     """Images that follow each other are one group, and each video or camera is its own.
 

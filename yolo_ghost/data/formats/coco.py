@@ -1,20 +1,24 @@
 """COCO JSON annotation files."""
 
+import json
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from yolo_ghost.core import limits
+from yolo_ghost.core.boxes import to_xywh
 from yolo_ghost.core.errors import InputError
-from yolo_ghost.core.structures import Identifier
+from yolo_ghost.core.structures import Identifier, Record
 from yolo_ghost.core.text import parse_json, read_text
 from yolo_ghost.data.context import ReadContext
 from yolo_ghost.data.formats.shapes import ROTATED, rotated
 from yolo_ghost.data.paths import image_folders, locate_all
 from yolo_ghost.data.samples import Box, Sample
+
+IMAGE_FOLDER = "images/train"
 
 
 def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
@@ -129,3 +133,25 @@ def read_coco(path: Path, images: str | None, reading: ReadContext) -> list[Samp
             else:
                 _add_box(entry, name, place, sample, reading)
     return [sample for sample in samples.values() if sample.image]
+
+
+def coco_files(records: Sequence[Record], names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Ids count from 1, since tools take 0 for none."""
+    images, annotations = [], list[dict[str, Any]]()
+    for record in records:
+        size = {"width": record.width, "height": record.height}
+        images.append({"id": record.id, "file_name": record.path, **size})
+        boxes = to_xywh(record.annotations.xyxy.astype(float)).round(2).tolist()
+        for label, box in zip(record.annotations.labels.tolist(), boxes, strict=True):
+            ids = {"id": len(annotations) + 1, "image_id": record.id, "category_id": label + 1}
+            shape = {"bbox": box, "area": round(box[2] * box[3], 2), "segmentation": []}
+            annotations.append(ids | shape | {"iscrowd": 0})
+    categories = [{"id": id, "name": name, "supercategory": ""} for id, name in enumerate(names, 1)]
+    content = {
+        "info": {"description": "Model-labelled by yolo-ghost"},
+        "licenses": [],
+        "categories": categories,
+        "images": images,
+        "annotations": annotations,
+    }
+    yield "annotations/instances_train.json", json.dumps(content)

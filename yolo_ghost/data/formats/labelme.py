@@ -24,7 +24,7 @@ def _corners(shape: dict[str, Any], kind: str) -> Corners:
     return enclosing([coordinate for point in points for coordinate in point])
 
 
-def _load(labels: Path) -> dict[str, Any]:
+def load_labelme(labels: Path) -> dict[str, Any]:
     # The file may hold a copy of its image.
     content = parse_json(read_text(labels, limits.LARGE_TEXT_BYTES), labels)
     if not isinstance(content, dict) or not isinstance(content.get("shapes"), list):
@@ -32,12 +32,7 @@ def _load(labels: Path) -> dict[str, Any]:
     return content
 
 
-def read_labelme(image: str, labels: Path, reading: ReadContext) -> Sample | None:
-    try:
-        content = _load(labels)
-    except InputError as error:
-        reading.fail(labels, error, "skipped")
-        return None
+def labelme_sample(image: str, labels: Path, content: Any, reading: ReadContext) -> Sample:
     sample = Sample(image, str(labels), "labelme", [])
     with suppress(KeyError, TypeError, ValueError, OverflowError):
         sample.declared_size = float(content["imageWidth"]), float(content["imageHeight"])

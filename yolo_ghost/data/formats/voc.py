@@ -1,16 +1,22 @@
 """PASCAL VOC XML files."""
 
 import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from yolo_ghost.core.errors import InputError
+from lxml import etree
+from lxml.builder import E
+
+from yolo_ghost.core.structures import Record
 from yolo_ghost.data.context import ReadContext
+from yolo_ghost.data.file_kinds import stem
 from yolo_ghost.data.formats.safe_xml import read_xml
 from yolo_ghost.data.formats.shapes import ROTATED, Corners, centred, rotated
 from yolo_ghost.data.samples import Box, Sample
 
+IMAGE_FOLDER = "JPEGImages"
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -36,12 +42,11 @@ def _corners(item: Any) -> tuple[Corners, bool]:
     return (x1 + 1, y1 + 1, x2, y2), bool(degrees % 180)
 
 
-def read_voc(image: str, labels: Path, reading: ReadContext) -> Sample | None:
-    try:
-        root = read_xml(labels, "annotation", "a VOC annotation")
-    except InputError as error:
-        reading.fail(labels, error, "skipped")
-        return None
+def load_voc(labels: Path) -> Any:
+    return read_xml(labels, "annotation", "a VOC annotation")
+
+
+def voc_sample(image: str, labels: Path, root: Any, reading: ReadContext) -> Sample:
     sample = Sample(image, str(labels), "voc", [], units="one-based")
     with suppress(ValueError):
         sample.declared_size = _number(root, "size/width"), _number(root, "size/height")
@@ -64,3 +69,34 @@ def read_voc(image: str, labels: Path, reading: ReadContext) -> Sample | None:
         difficult = item.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
         sample.boxes.append(Box(name, *corners, line, difficult))
     return sample
+
+
+def _pixel_span(start: float, end: float) -> tuple[int, int]:
+    """The first and last pixel, from 1. They differ, or readers take the box for empty."""
+    last = max(round(end), 2)
+    return min(math.floor(start) + 1, last - 1), last
+
+
+def _annotation(record: Record, names: Sequence[str]) -> str:
+    size = E.size(E.width(str(record.width)), E.height(str(record.height)), E.depth("3"))
+    source = E.source(E.annotation("Model-labelled by yolo-ghost"))
+    root = E.annotation(E.folder(IMAGE_FOLDER), E.filename(record.path), source, size)
+    boxes = record.annotations
+    for label, (x1, y1, x2, y2) in zip(boxes.labels, boxes.xyxy.tolist(), strict=True):
+        (left, right), (top, bottom) = _pixel_span(x1, x2), _pixel_span(y1, y2)
+        box = E.bndbox(*map(E, CORNERS, map(str, (left, top, right, bottom))))
+        root.append(E.object(E.name(names[label]), E.truncated("0"), E.difficult("0"), box))
+    return etree.tostring(root, encoding="unicode", pretty_print=True)
+
+
+def fits_label_map(name: str) -> bool:
+    """CVAT's `labelmap.txt` has fields between colons, and comments."""
+    return name.isprintable() and ":" not in name and not name.startswith("#")
+
+
+def voc_files(records: Sequence[Record], names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    yield "classes.txt", "".join(f"{name}\n" for name in names)
+    yield "labelmap.txt", "".join(f"{name}:::\n" for name in names)
+    yield "ImageSets/Main/train.txt", "".join(f"{stem(record.path)}\n" for record in records)
+    for record in records:
+        yield f"Annotations/{stem(record.path)}.xml", _annotation(record, names)

@@ -1,14 +1,21 @@
 """YOLO label files: a class, then the centre and size as fractions of the image, on each line."""
 
 import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+import yaml
+
+from yolo_ghost.core.boxes import sizes
 from yolo_ghost.core.errors import InputError
-from yolo_ghost.core.text import read_lines
+from yolo_ghost.core.structures import Record
 from yolo_ghost.data.context import ReadContext
+from yolo_ghost.data.file_kinds import stem
 from yolo_ghost.data.formats.shapes import centred, enclosing
 from yolo_ghost.data.samples import Box, Sample
 
+IMAGE_FOLDER = "images/train"
 # A box may stick out of its image, but past this the numbers are pixels.
 LARGEST_FRACTION = 2.0
 # Keypoints reach over this share of their box at least, and stray this far from it at most.
@@ -80,12 +87,9 @@ def refuse_possible_keypoints(source: object, reading: ReadContext) -> None:
         )
 
 
-def read_yolo(image: str, labels: Path, reading: ReadContext) -> Sample | None:
-    try:
-        lines = read_lines(labels)
-    except InputError as error:
-        reading.fail(labels, error, "skipped")
-        return None
+def yolo_sample(
+    image: str, labels: Path, lines: list[tuple[int, str]], reading: ReadContext
+) -> Sample:
     sample = Sample(image, str(labels), "yolo", [], units="fractions")
     for number, line in lines:
         if line.startswith("#"):
@@ -108,3 +112,19 @@ def read_yolo(image: str, labels: Path, reading: ReadContext) -> Sample | None:
             corners = centred(*values) if len(values) == 4 else enclosing(values)
             sample.boxes.append(Box(name, *corners, number))
     return sample
+
+
+def _rows(record: Record) -> str:
+    xyxy = record.annotations.xyxy.astype(float) / ((record.width, record.height) * 2)
+    boxes = np.hstack([(xyxy[:, :2] + xyxy[:, 2:]) / 2, sizes(xyxy)])
+    return "".join(
+        "{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(label, *box)
+        for label, box in zip(record.annotations.labels.tolist(), boxes.tolist(), strict=True)
+    )
+
+
+def yolo_files(records: Sequence[Record], names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    description = {"train": IMAGE_FOLDER, "names": dict(enumerate(names))}
+    yield "data.yaml", "# Model-labelled by yolo-ghost.\n" + yaml.safe_dump(description)
+    for record in records:
+        yield f"labels/train/{stem(record.path)}.txt", _rows(record)
