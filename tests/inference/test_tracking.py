@@ -72,6 +72,13 @@ def test_one_object_under_two_classes_gets_one_id():
     assert [tracker(found).tracks.tolist() for _ in range(4)] == [[-1, -1]] + [[1, -1]] * 3
 
 
+def test_a_box_around_two_tracked_objects_gets_no_id():
+    tracker, boxes = Tracker(), [square(0), square(45), (0, 0, 85, 40)]
+    for count in (2, 2, 3, 3, 3):
+        tracked = tracker(detections(boxes[:count], [0.9] * count))
+    assert tracked.tracks.tolist() == [1, 2, -1]
+
+
 def test_wrong_numbers_are_refused():
     with pytest.raises(InputError, match="from 0 to 1"):
         Tracker(25)

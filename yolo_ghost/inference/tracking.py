@@ -39,8 +39,8 @@ NEW_PRIORITY = 0.3
 # A track ends when it has been missed for this many seconds.
 PATIENCE, NEW_PATIENCE = 3.0, 0.2
 CONFIRMING_SIGHTINGS = 2
-# Above this IoU, two boxes are one object under two classes.
-SAME_OBJECT = 0.7
+# A box whose IoUs with tracked ones add up to more is one of them under another class, or a group.
+SAME_OBJECT = 0.6
 
 _TO_CENTRE = np.array([[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]])
 _TO_CORNERS = np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
@@ -163,6 +163,7 @@ class Tracker:
 
 
 def _distinct(xyxy: Floats, new: Integers, tracked: Integers) -> Integers:
-    """Those of the `new` boxes that repeat neither a tracked box nor a better new one."""
-    same = pairwise_iou(xyxy[new], xyxy) > SAME_OBJECT
-    return new[~(same[:, tracked].any(1) | (same[:, new] & (new < new[:, None])).any(1))]
+    """Those of the `new` boxes that repeat neither tracked boxes nor a better new one."""
+    overlaps = pairwise_iou(xyxy[new], xyxy)
+    of_better = (overlaps[:, new] * (new < new[:, None])).max(1)
+    return new[np.maximum(overlaps[:, tracked].sum(1), of_better) <= SAME_OBJECT]
