@@ -79,6 +79,12 @@ def test_a_box_around_two_tracked_objects_gets_no_id():
     assert tracked.tracks.tolist() == [1, 2, -1]
 
 
+def test_only_the_best_boxes_are_tracked(monkeypatch):
+    monkeypatch.setattr("yolo_ghost.core.limits.TRACKED_BOXES", 1)
+    tracker, found = Tracker(), detections([square(0), square(99)], [0.9, 0.8])
+    assert [tracker(found).tracks.tolist() for _ in range(2)] == [[-1, -1], [1, -1]]
+
+
 def test_wrong_numbers_are_refused():
     with pytest.raises(InputError, match="from 0 to 1"):
         Tracker(25)

@@ -15,6 +15,7 @@ from yolo_ghost.core.spec import INPUT, ModelSpec
 from yolo_ghost.inference.runtimes.base import graph_input
 from yolo_ghost.media.images import read_image
 from yolo_ghost.media.preprocess import Placement
+from yolo_ghost.media.tiles import Tile, tile_windows
 from yolo_ghost.models.graph.decoding import SCOPE
 
 CALIBRATION_IMAGES = 200
@@ -35,8 +36,12 @@ def _quantise(model: Any, paths: Sequence[str], spec: ModelSpec, symmetric: bool
     nncf = import_quietly("nncf")
     nncf.set_log_level(logging.ERROR)
 
+    random = np.random.default_rng(0)
+
     def feed(path: str) -> dict[str, Any]:
-        picture = read_image(path, spec.size, spec.resize == "stretch")
+        picture = read_image(path, None if spec.tile else spec.size, spec.resize == "stretch")
+        if spec.tile:
+            picture = Tile(picture, random.choice(tile_windows(picture, spec, path))).picture()
         placement = Placement.of(picture.width, picture.height, spec)
         return {INPUT: graph_input(placement.place(picture.pixels), spec)}
 

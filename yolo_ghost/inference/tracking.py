@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from yolo_ghost.core import limits
 from yolo_ghost.core.boxes import Flags, Floats, Integers, pairwise_iou
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.structures import UNCONFIRMED, Detections
@@ -75,7 +76,8 @@ class Tracker:
         if not np.isfinite(time):
             raise InputError(f"time must be a number of seconds, not {time}")
         seconds, self._time = max(time - self._time, 0), time
-        tracks = self._step(found.xyxy, found.scores, found.labels, seconds)
+        tracks, best = np.full(len(found), UNCONFIRMED), slice(limits.TRACKED_BOXES)
+        tracks[best] = self._step(found.xyxy[best], found.scores[best], found.labels[best], seconds)
         return replace(found, tracks=tracks)[(tracks != UNCONFIRMED) | (found.scores >= self.conf)]
 
     def _step(self, xyxy: Floats, scores: Floats, labels: Integers, seconds: float) -> Integers:
@@ -132,9 +134,9 @@ class Tracker:
         affinity *= np.where(confident, 1, FAINT) / (1 + self._missed_for[:, None] / HALF_FRESH)
         affinity *= np.where(classes[:, None] == labels, 1, OTHER_CLASS)
         priority = np.where(ids == UNCONFIRMED, NEW_PRIORITY, 1)
-        cost = (LEAST_AFFINITY - affinity) * priority[:, None]
-        columns, _ = lap.lapjv(cost, extend_cost=True, cost_limit=0, return_cost=False)
-        tracks = np.flatnonzero(columns >= 0)
+        cost = np.minimum(LEAST_AFFINITY - affinity, 0) * priority[:, None]
+        columns, _ = lap.lapjv(cost, extend_cost=True, return_cost=False)
+        tracks = np.flatnonzero((columns >= 0) & (cost[np.arange(len(cost)), columns] < 0))
         return tracks, columns[tracks]
 
     def _correct(self, tracks: Integers, boxes: Floats) -> None:
