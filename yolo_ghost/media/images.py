@@ -204,7 +204,7 @@ def portable_image(path: PathLike) -> tuple[bytes, str]:
 
     That is the file itself, if it is an ordinary JPEG or PNG that needs no turning.
     """
-    with _opened(path) as (image, file):
+    with opened_image(path) as (image, file):
         suffix = ".jpg" if image.format in ("JPEG", "WEBP", "AVIF") else ".png"
         is_ordinary = image.mode in ("RGB", "L") and not _has_16_bits(image)
         if image.format in ("JPEG", "PNG") and is_ordinary and orientation(image) == 1:
