@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from yolo_ghost.api import evaluate, export, label, train
+    from yolo_ghost.api import evaluate, export, label, load_network, train
     from yolo_ghost.core.errors import InputError
     from yolo_ghost.core.structures import Detections
     from yolo_ghost.inference.detector import Detector
@@ -19,6 +19,7 @@ __all__ = [
     "evaluate",
     "export",
     "label",
+    "load_network",
     "train",
 ]
 __version__ = "0.5.0"

@@ -3,15 +3,19 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from yolo_ghost.core.errors import InputError, importing_extra
 from yolo_ghost.core.outputs import SCORES
 from yolo_ghost.core.results import Evaluation, ExportResult, LabelResult, TrainResult
 from yolo_ghost.core.storage import PathLike, claim, is_bundled, json_file, write_json
 from yolo_ghost.training.recipe import parse_settings
+
+if TYPE_CHECKING:
+    from yolo_ghost.models.network import Network
+    from yolo_ghost.training.run_folder import Epoch
 
 
 def deadline_after(minutes: float, started: float | None = None) -> float:
@@ -39,9 +43,15 @@ def train(
     resume: bool = False,
     classes: PathLike | None = None,
     set: Mapping[str, Any] | Sequence[str] | None = None,
+    on_epoch: Callable[["Epoch"], object] | None = None,
     started: float | None = None,
 ) -> TrainResult:
-    """Train a detector. `minutes` count from this call, or from `started` (time.monotonic)."""
+    """Train a detector. `minutes` count from this call, or from `started` (time.monotonic).
+
+    `on_epoch` is given each row of metrics.csv, and stops the run by returning True.
+    """
+    if on_epoch is not None and not callable(on_epoch):
+        raise InputError(f"on_epoch must be a function, not {type(on_epoch).__name__}")
     if epochs is not None and minutes is not None:
         raise InputError("give epochs or minutes, not both")
     deadline = None if minutes is None else deadline_after(minutes, started)
@@ -49,7 +59,16 @@ def train(
     settings = parse_settings(set) | _given(flags | {"init": init and str(init)})
     with importing_extra():
         from yolo_ghost.training.train import run_training
-    return run_training(data, classes, cfg, settings, out, deadline, device, resume)
+    return run_training(data, classes, cfg, settings, out, deadline, device, resume, on_epoch)
+
+
+def load_network(model: PathLike | None = None) -> "Network":
+    """A bundled detector, a model file or a run's folder as a torch module, in eval mode."""
+    from yolo_ghost.inference.runtimes.choice import model_file
+
+    with importing_extra():
+        from yolo_ghost.models.weights.file import load_network
+    return load_network(model_file(model))
 
 
 def evaluate(

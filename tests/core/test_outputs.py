@@ -117,9 +117,8 @@ def test_a_dark_photo_is_not_taken_for_a_sheet(cli, random):
 
 
 def test_import_replaces_only_an_imported_model(cli, monkeypatch):
-    def convert(checkpoint, out, **_):
-        write(out, checkpoint.name)
-        return ModelSpec(names=["a"])
+    def convert(checkpoint, **_):
+        return ModelSpec(names=["a"]), checkpoint.name.encode()
 
     monkeypatch.setattr("yolo_ghost.models.weights.importers.import_reference", convert)
     words = "--classes", "classes.txt", "--out", "m.safetensors"

@@ -1,35 +1,24 @@
+"""Whole runs: their files, their first weights and their stops."""
+
 import csv
 import errno
 import os
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
-import psutil
 import pytest
 import torch
-from PIL import Image
 
 import yolo_ghost
-from tests.support import QUICK, ROOT, truth, write
-from yolo_ghost.core.concurrency import FORKS
+from tests.support import QUICK, ROOT, write
 from yolo_ghost.core.errors import InputError
-from yolo_ghost.core.spec import ModelSpec
 from yolo_ghost.core.storage import bundled_backbone, bundled_model
-from yolo_ghost.core.structures import Record
 from yolo_ghost.data.dataset import open_dataset
 from yolo_ghost.data.synthetic import write_shapes
 from yolo_ghost.models.weights.file import read_spec, read_state, under
-from yolo_ghost.training import data_loader
-from yolo_ghost.training.batches import BatchDataset, BatchKey
-from yolo_ghost.training.data_loader import load_batches
-from yolo_ghost.training.distill.backbone import CropDataset
 from yolo_ghost.training.epochs import EpochLoop
-from yolo_ghost.training.image_store import ImageStore
 from yolo_ghost.training.initial_weights import find_initial_weights, initial_network
 from yolo_ghost.training.recipe import Recipe, load_recipe
 
@@ -242,56 +231,6 @@ def test_anchors_are_fitted_when_the_defaults_suit_badly(few, cli):
     assert cli("anchors", "--data", few, "--size", 64).out.startswith("51.2,2, ")
 
 
-def test_batches_differ_by_epoch_and_not_by_workers_or_caching(few):
-    records, spec, recipe = (
-        open_dataset(few).splits["train"],
-        ModelSpec(names=["a"], size=64),
-        Recipe(batch=9),
-    )
-    keys = [BatchKey(step, 0) for step in range(4)]
-    loaded = torch.utils.data.DataLoader(
-        BatchDataset(records, spec, recipe, 0), None, sampler=keys, num_workers=2
-    )
-    cached = BatchDataset(records, spec, recipe, 2**30)
-    seen = set()
-    for key, (pixels, targets, *_) in zip(keys, loaded, strict=True):
-        assert torch.equal(pixels, cached[key][0]) and torch.equal(
-            targets.xyxy, cached[key][1].xyxy
-        )
-        seen |= {image.numpy().tobytes() for image in pixels}
-    assert len(seen) == 36
-
-
-@pytest.mark.parametrize(
-    ("progress", "resize", "shapes"),
-    [
-        (0, "letterbox", [(128, 128)] * 3),
-        (1, "letterbox", [(64, 128), (64, 128), (128, 96)]),
-        (1, "stretch", [(128, 128)] * 3),
-    ],
-)
-def test_batches_without_mosaic_are_as_wide_or_tall_as_their_images(progress, resize, shapes):
-    records = []
-    for index, (width, height) in enumerate([(200, 100), (150, 200), (200, 100)] * 3):
-        Image.new("RGB", (width, height)).save(path := f"{index}.png")
-        records.append(Record(path, index, width, height, truth([(40, 40, 90, 90)], [index])))
-    spec = ModelSpec(names=list("abcdefghi"), size=128, resize=resize)
-    batches = BatchDataset(records, spec, Recipe(batch=3), 0)
-    epoch = [batches[BatchKey(step, progress)] for step in range(3)]
-    assert sorted(pixels.shape[1:3] for pixels, *_ in epoch) == shapes
-    if progress:
-        assert sorted(torch.cat([batch.targets.labels for batch in epoch])) == list(range(9))
-
-
-def test_an_image_of_a_rare_shape_has_room_in_its_batch():
-    records = []
-    for index, size in enumerate([(400, 40)] * 6 + [(100, 100), (40, 400)]):
-        Image.new("RGB", size).save(path := f"{index}.png")
-        records.append(Record(path, index, *size, truth([(5, 5, 35, 35)])))
-    batches = BatchDataset(records, ModelSpec(names=["a"], size=320), Recipe(batch=8), 0)
-    assert batches[BatchKey(0, 1)][0].shape == (8, 288, 320, 3)
-
-
 def test_a_better_file_from_before_a_stop_is_kept(few, monkeypatch):
     """The run stops between writing its best and its last file, and never does as well again."""
     save = EpochLoop.save
@@ -305,61 +244,3 @@ def test_a_better_file_from_before_a_stop_is_kept(few, monkeypatch):
     before = Path("run/best.safetensors").read_bytes()
     result = yolo_ghost.train(few, out="run", resume=True)
     assert (result.ap, result.best.read_bytes()) == (0.9, before)
-
-
-def test_a_workers_failure_is_one_message():
-    crops = CropDataset(ImageStore(["gone.jpg"], (64, 64), 0))
-    with pytest.raises(InputError, match=r"^gone.jpg: No such file or directory$"):
-        next(load_batches(crops, [(0, 64)], 1, torch.device("cpu")))
-
-
-class Watched:
-    """Tells what a worker has copied of its parent's memory in making a batch."""
-
-    def __init__(self, batches):
-        self.batches, self.most_bytes = batches, batches.most_bytes
-
-    def __getitem__(self, key):
-        self.batches[key]
-        return os.getpid(), psutil.Process().memory_full_info().uss
-
-
-@pytest.mark.skipif(not FORKS, reason="only forked workers share memory")
-def test_workers_share_a_million_boxes_without_copying_them(few):
-    """A forked worker copies each page on which it touches a Python object."""
-    record = open_dataset(few).splits["train"][0]
-    records = [replace(record, annotations=truth([(1, 1, 50, 50)] * 25)) for _ in range(40_000)]
-    recipe = Recipe(batch=64, augment={"mosaic": 0})
-    batches = BatchDataset(records, ModelSpec(names=["a"], size=32), recipe, 0)
-    keys = [BatchKey(step, 0) for step in range(48)]
-    workers, own_bytes = zip(
-        *load_batches(Watched(batches), keys, 1, torch.device("cpu")), strict=True
-    )
-    assert len(batches.labels) == 1_000_000 and os.getpid() not in workers
-    # Touching the 3,000 records themselves would copy a page each, 12 MB, or more.
-    assert own_bytes[-1] - own_bytes[1] < 8_000_000
-
-
-@pytest.mark.parametrize(("free", "workers"), [(2**30, 16), (64 * 2**20, 1), (2**24, 0)])
-def test_workers_fit_in_the_shared_memory(free, workers, monkeypatch):
-    monkeypatch.setattr(data_loader, "SHARED_MEMORY", ".")
-    monkeypatch.setattr(data_loader, "usable_memory", lambda: 2**40)
-    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
-    assert data_loader.workers_with_room(16, 16 * 3 * 416**2) == workers
-
-
-def test_the_image_cache_follows_the_containers_memory(monkeypatch):
-    monkeypatch.setattr("yolo_ghost.core.cgroups.memory_headrooms", lambda: [3 * 2**20])
-    assert data_loader.image_cache_bytes(0) == 2**20
-
-
-def test_images_of_rare_classes_are_drawn_more_often(few):
-    record = open_dataset(few).splits["train"][0]
-    labels = [[0]] * 96 + [[0, 1, 1]] * 4
-    records = [replace(record, annotations=truth([(1, 1, 9, 9)] * len(row), row)) for row in labels]
-    recipe = Recipe(batch=100, repeat_threshold=0.36)
-    batches = BatchDataset(records, ModelSpec(names=["a", "b"], size=32), recipe, 0)
-    # The rare class is in 4% of the images, which then count (0.36 / 0.04) ** 0.5 = 3 times.
-    drawn = np.array([batches._indices(epoch) for epoch in range(50)])
-    assert (drawn >= 96).mean() == pytest.approx(12 / 108, abs=0.01)
-    assert len(np.unique(drawn)) == 100

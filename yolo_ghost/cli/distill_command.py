@@ -18,9 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         required=True,
         help="a folder of images, or a split's list such as ImageSets/Main/trainval.txt",
     )
-    parser.add_argument(
-        "--out", metavar="FILE", type=Path, required=True, help="the .safetensors file to write"
-    )
+    shared.add_weights_out(parser)
     parser.add_argument(
         "--teacher",
         metavar="NAME",
@@ -46,8 +44,6 @@ def _paths(images: Path) -> list[Path]:
 def run(options: Namespace) -> None:
     deadline = deadline_after(options.minutes, options.started)
     shape = load_recipe(options.cfg, parse_settings(options.set)).model
-    if options.out.suffix != ".safetensors":
-        raise InputError(f"{options.out}: the name of --out must end in .safetensors")
     if not (paths := _paths(options.images)):
         raise InputError(f"{options.images}: has no images")
     with importing_extra():

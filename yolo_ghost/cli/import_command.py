@@ -1,9 +1,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from yolo_ghost.cli import shared
-from yolo_ghost.core.errors import InputError, importing_extra
+from yolo_ghost.core.errors import importing_extra
 from yolo_ghost.core.outputs import IMPORTED, Output
 from yolo_ghost.core.storage import claim, write_outputs
 
@@ -23,22 +22,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         help="the anchors that it was trained with, if not the usual ones",
     )
-    parser.add_argument(
-        "--out", metavar="FILE", type=Path, required=True, help="the .safetensors file to write"
-    )
+    shared.add_weights_out(parser)
     shared.add(parser, "size")
 
 
 def run(options: Namespace) -> None:
-    if options.out.suffix != ".safetensors":
-        raise InputError(f"{options.out}: the name of --out must end in .safetensors")
     output = Output(options.out, IMPORTED)
     claim([output])
     with importing_extra():
         from yolo_ghost.models.weights.importers import import_reference
-    with TemporaryDirectory() as folder:
-        converted = Path(folder, options.out.name)
-        spec = import_reference(**shared.keywords(options, "started", "out"), out=converted)
-        write_outputs({output: converted.read_bytes()})
+    spec, content = import_reference(**shared.keywords(options, "started"))
+    write_outputs({output: content})
     shared.say(options, f"Wrote {options.out}, with {len(spec.names)} classes")
     shared.say(options, shared.next_command("predict", "YOUR_IMAGES", "--model", options.out))

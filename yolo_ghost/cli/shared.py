@@ -2,8 +2,9 @@
 
 import shlex
 import sys
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 _ARGUMENTS: dict[str, dict[str, Any]] = {
@@ -72,6 +73,17 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 def add(parser: ArgumentParser, *names: str, **changes: Any) -> None:
     for name in names:
         parser.add_argument(f"--{name}", **_ARGUMENTS[name] | changes)
+
+
+def _weights_path(name: str) -> Path:
+    if Path(name).suffix != ".safetensors":
+        raise ArgumentTypeError(f"{name}: the name must end in .safetensors")
+    return Path(name)
+
+
+def add_weights_out(parser: ArgumentParser) -> None:
+    what = "the .safetensors file to write"
+    parser.add_argument("--out", metavar="FILE", type=_weights_path, required=True, help=what)
 
 
 def keywords(options: Namespace, *left_out: str) -> dict[str, Any]:

@@ -78,6 +78,7 @@ OPENVINO_WEIGHTS, NCNN_WEIGHTS = _weights_of(".xml", OPENVINO), _weights_of(".pa
 
 _RUN_FOLDER = {"config.yaml": Path.is_file}
 TRAINING_CHART = OutputKind("train's chart", _beside(_RUN_FOLDER, _CHART))
+TRAINING_BATCH = OutputKind("train's picture of a batch", _beside(_RUN_FOLDER, b"\xff\xd8"))
 HELD_OUT = OutputKind("train's held-out list", _beside(_RUN_FOLDER, rb"/|.:\\|\\\\"))
 TRAINED_ON = OutputKind("train's list of images", _beside(_RUN_FOLDER, rb"[0-9a-f]{8} \d+ "))
 # No recogniser: by content, these look like a model that took days to train.

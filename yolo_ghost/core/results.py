@@ -20,6 +20,8 @@ class TrainResult:
     onnx: Path
     data: Path
     classes: Path | None
+    # Whether `on_epoch` ended the run early, so that it can be resumed.
+    stopped: bool = False
 
 
 @dataclass(frozen=True)

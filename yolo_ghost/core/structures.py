@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from yolo_ghost.core.boxes import Flags, Floats, Integers
+from yolo_ghost.core.boxes import Flags, Floats, Integers, areas
 
 Identifier = int | str
 UNCONFIRMED = -1
@@ -20,6 +20,12 @@ class Annotations:
     area: Floats
     # The boxes as they were labelled, where some had to be clipped or dropped.
     unrepaired: "Annotations | None" = None
+
+    @classmethod
+    def of(cls, xyxy: Floats, labels: Integers) -> Self:
+        """Boxes of which none is difficult or a crowd."""
+        unflagged = np.zeros(len(labels), bool)
+        return cls(xyxy, labels, unflagged, unflagged, areas(xyxy))
 
     def __len__(self) -> int:
         return len(self.labels)

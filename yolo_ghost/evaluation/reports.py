@@ -72,8 +72,13 @@ def _sheet(records: Sequence[Record], names: Sequence[str]) -> bytes:
         pixels, scale = _fitted(record, SHEET_CELL)
         drawn = draw_annotations(pixels, record.annotations, names, scale)
         cells.append((drawn, os.path.basename(record.path)))
+    return contact_sheet(cells, SHEET_CELL)
+
+
+def contact_sheet(cells: Sequence[tuple[Pixels, str]], width: int) -> bytes:
+    """A JPEG of pictures in rows, each at most `width` wide and under its caption."""
     height = max(len(pixels) for pixels, _ in cells)
-    tiles = [_captioned(pixels, name, SHEET_CELL, height) for pixels, name in cells]
+    tiles = [_captioned(pixels, name, width, height) for pixels, name in cells]
     tiles += [np.full_like(tiles[0], DARK)] * (-len(tiles) % SHEET_COLUMNS)
     starts = range(0, len(tiles), SHEET_COLUMNS)
     rows = [np.hstack(tiles[first : first + SHEET_COLUMNS]) for first in starts]

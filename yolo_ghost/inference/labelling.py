@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_ghost.core.boxes import areas
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.progress import counted
 from yolo_ghost.core.results import LabelResult
@@ -153,8 +152,7 @@ class Labelling:
         self.detector.warn_if_capped(found, "--max-detections")
         self.detector.advise_tiles(found, "--tile")
         self._write(f"{self._writer.image_folder}/{name}", done.content)
-        labels, unflagged = np.searchsorted(self._kept, found.labels), np.zeros(len(found), bool)
-        boxes = Annotations(found.xyxy, labels, unflagged, unflagged, areas(found.xyxy))
+        boxes = Annotations.of(found.xyxy, np.searchsorted(self._kept, found.labels))
         self._records.append(Record(name, len(self._records) + 1, found.width, found.height, boxes))
 
     def _write_labels(self) -> None:

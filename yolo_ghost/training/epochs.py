@@ -4,22 +4,27 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import closing
 
+import numpy as np
 import torch
 
 from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.storage import write_outputs
 from yolo_ghost.core.structures import Detections, Record
 from yolo_ghost.evaluation.metrics.coco import coco_scores
 from yolo_ghost.evaluation.scoring import detect_readable, scoring_options
 from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.runtimes.torch import TorchRuntime
 from yolo_ghost.models.weights.file import write_weights
+from yolo_ghost.training.batch_picture import batch_picture
 from yolo_ghost.training.batches import Batch, BatchDataset, BatchKey
 from yolo_ghost.training.data_loader import load_batches
 from yolo_ghost.training.loop import StepLoop
 from yolo_ghost.training.run_folder import Epoch, RunFolder, RunState
 from yolo_ghost.training.schedule import Schedule
+from yolo_ghost.training.tensorboard_log import TensorBoardLog
 from yolo_ghost.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -35,6 +40,8 @@ AP_NOISE = 0.25
 # Past this share of the images, it is the disk that has gone.
 MOST_UNREADABLE = 0.1
 
+EpochCallback = Callable[[Epoch], object]
+
 
 class EpochLoop(StepLoop):
     def __init__(
@@ -45,6 +52,7 @@ class EpochLoop(StepLoop):
         folder: RunFolder,
         run_state: RunState,
         deadline: float | None,
+        on_epoch: EpochCallback | None = None,
     ) -> None:
         schedule = Schedule(run_state.steps, deadline, run_state.step, run_state.share_done)
         super().__init__(schedule, trainer.ranks)
@@ -53,16 +61,25 @@ class EpochLoop(StepLoop):
         # A message for each image that could no longer be read during the run.
         self.unreadable: set[str] = set()
         self._selection = scoring_options(val, batches.spec)
+        self._on_epoch, self._tensorboard = on_epoch, TensorBoardLog(folder.tensorboard)
         self._best_ap = folder.best_ap()
         self._losses = torch.zeros(3, device=self.ranks.device)
         self._clock = time.monotonic()
 
     def run(self, workers: int) -> None:
+        with closing(self._tensorboard):
+            self._run(workers)
+
+    def _run(self, workers: int) -> None:
         schedule = self.schedule
         if schedule.done:
             if self.run_state.history[-1].AP is None:
                 self._score_epoch()
+                self._report_epoch()
             return
+        if self.ranks.is_main:
+            # That of a run which its callback stopped would fall behind the best model.
+            write_outputs({self.folder.onnx: None})
         if schedule.deadline:
             self._estimate_validation()
         keys = (BatchKey(step, schedule.expected(step)) for step in itertools.count(schedule.step))
@@ -72,6 +89,8 @@ class EpochLoop(StepLoop):
     def step(self, batch: Batch) -> None:
         self._leave_out(batch.unreadable)
         schedule, recipe, current = self.schedule, self.trainer.recipe, self.run_state.current
+        if schedule.step == 0 and self.ranks.is_main:
+            write_outputs({self.folder.batch: batch_picture(batch, self.batches.spec.names)})
         images, rate = self.batches.batch * self.ranks.world_size, schedule.rate()
         frozen = schedule.progress < (recipe.freeze or 0)
         losses = self.trainer.step(
@@ -81,10 +100,38 @@ class EpochLoop(StepLoop):
         current.images += images
         current.learning_rate = rate * recipe.learning_rate
 
-    def after_step(self) -> str:
-        if self.schedule.done or self.schedule.step % self.batches.steps_an_epoch == 0:
-            self._end_epoch()
-        return f"epoch {self.run_state.current.epoch}"
+    def after_step(self) -> bool:
+        if not self.schedule.done and self.schedule.step % self.batches.steps_an_epoch:
+            return False
+        self._end_epoch()
+        return self._report_epoch()
+
+    def status(self) -> str:
+        row, history = self.run_state.current, self.run_state.history
+        total = row.loss + self._losses.sum().item()
+        loss = total / row.images if row.images else history[-1].loss
+        scored = (f", AP {x.AP:.3f}, AP50 {x.AP50:.3f}" for x in history[::-1] if x.AP is not None)
+        return f"epoch {row.epoch}, loss {loss:.3f}{next(scored, '')}"
+
+    def _report_epoch(self) -> bool:
+        """Whether the callback stops the run. The epoch is then scored and saved."""
+        row = self.run_state.history[-1]
+        stopping = self.ranks.broadcast(self.ranks.is_main and self._asks_to_stop(row))
+        if stopping and row.AP is None:
+            self._score_epoch()
+        if self.ranks.is_main:
+            self._tensorboard.add(row)
+        self._clock = time.monotonic()
+        return stopping
+
+    def _asks_to_stop(self, row: Epoch) -> bool:
+        try:
+            answer = self._on_epoch and self._on_epoch(row.model_copy())
+        except Exception:
+            self.save()
+            raise
+        # Not any true value: a lambda that writes to a file returns a count.
+        return isinstance(answer, bool | np.bool_) and bool(answer)
 
     def _leave_out(self, messages: Iterable[str]) -> None:
         for message in sorted(set(messages) - self.unreadable):
@@ -131,7 +178,7 @@ class EpochLoop(StepLoop):
     def _score_epoch(self) -> None:
         row = self.run_state.history[-1]
         row.AP, row.AP50 = self._validate()
-        loss, speed = row.box_loss + row.objectness_loss + row.class_loss, row.images / row.seconds
+        loss, speed = row.loss, row.images_a_second
         scores = f"loss {loss:.3f}, AP {row.AP:.3f}, AP50 {row.AP50:.3f}, {speed:.1f} images/s"
         log.info("epoch %d (%.0f%%): %s", row.epoch, 100 * self.schedule.progress, scores)
         # The annealed model gives way only to one whose lead is more than chance.

@@ -15,6 +15,7 @@ from yolo_ghost.training.schedule import Schedule
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 120
+STATUS_SECONDS = 2
 
 
 class StepLoop(ABC):
@@ -25,9 +26,13 @@ class StepLoop(ABC):
     @abstractmethod
     def step(self, batch: Any) -> None: ...
 
+    def after_step(self) -> bool:
+        """Called once the schedule has advanced. True ends the run, which it has to have saved."""
+        return False
+
     @abstractmethod
-    def after_step(self) -> str:
-        """Called once the schedule has advanced. Returns the text beside the progress bar."""
+    def status(self) -> str:
+        """The text beside the progress bar. It is seldom asked for, so it may wait for a GPU."""
 
     @abstractmethod
     def write_checkpoint(self) -> None: ...
@@ -37,7 +42,7 @@ class StepLoop(ABC):
         self._saved_at = time.monotonic()
 
     def run_steps(self, batches: Generator[Any, None, None]) -> None:
-        schedule = self.schedule
+        schedule, status_due = self.schedule, 0.0
         with deferred_stop() as stop, closing(batches), progress_bar(schedule.progress) as bar:
             for batch in batches:
                 self.step(batch)
@@ -46,10 +51,12 @@ class StepLoop(ABC):
                 schedule.progress, overdue, stopping = self.ranks.broadcast(
                     (schedule.progress, overdue, stop.requested)
                 )
-                bar.set_description_str(self.after_step(), refresh=False)
-                bar.update(schedule.progress - bar.n)
-                if schedule.done:
+                if self.after_step() or schedule.done:
                     return
+                if not bar.disable and time.monotonic() >= status_due:
+                    bar.set_description_str(self.status(), refresh=False)
+                    status_due = time.monotonic() + STATUS_SECONDS
+                bar.update(schedule.progress - bar.n)
                 if overdue or stopping:
                     self.save()
                 if stopping:

@@ -11,13 +11,20 @@ from typing import Any
 from pydantic import BaseModel
 
 from yolo_ghost.core.errors import InputError
-from yolo_ghost.core.outputs import HELD_OUT, ONNX, TRAINED_ON, TRAINING_CHART, Output
+from yolo_ghost.core.outputs import (
+    HELD_OUT,
+    ONNX,
+    TRAINED_ON,
+    TRAINING_BATCH,
+    TRAINING_CHART,
+    Output,
+)
 from yolo_ghost.core.spec import validated
 from yolo_ghost.core.storage import claim, write_whole
 from yolo_ghost.core.text import parse_json
 from yolo_ghost.data.run_lists import HELD_OUT_LIST, TRAINED_ON_LIST
 from yolo_ghost.models.weights.file import TRAINING, read_metadata
-from yolo_ghost.training.checkpoint import locked
+from yolo_ghost.training.lock import locked
 from yolo_ghost.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -35,6 +42,14 @@ class Epoch(BaseModel):
     class_loss: float = 0
     AP: float | None = None
     AP50: float | None = None
+
+    @property
+    def loss(self) -> float:
+        return self.box_loss + self.objectness_loss + self.class_loss
+
+    @property
+    def images_a_second(self) -> float:
+        return self.images / self.seconds
 
 
 class RunState(BaseModel):
@@ -74,6 +89,8 @@ class RunFolder:
         self.metrics, self.config = path / "metrics.csv", path / "config.yaml"
         self.onnx = Output(path / "best.onnx", ONNX)
         self.curves = Output(path / "curves.png", TRAINING_CHART)
+        self.batch = Output(path / "batch.jpg", TRAINING_BATCH)
+        self.tensorboard = path / "tensorboard"
         self.held_out = Output(path / HELD_OUT_LIST, HELD_OUT)
         self.trained_on = Output(path / TRAINED_ON_LIST, TRAINED_ON)
 
@@ -89,7 +106,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path}: holds another run; choose another --out, or add --resume"
             )
-        claim([self.onnx, self.curves, self.held_out, self.trained_on])
+        claim([self.onnx, self.curves, self.batch, self.held_out, self.trained_on])
         if not resume:
             return None
         if not self.last.exists():

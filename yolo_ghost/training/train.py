@@ -26,7 +26,7 @@ from yolo_ghost.training import data_loader
 from yolo_ghost.training.batches import BatchDataset
 from yolo_ghost.training.defaults import resolve_defaults
 from yolo_ghost.training.distributed import init_distributed
-from yolo_ghost.training.epochs import EpochLoop
+from yolo_ghost.training.epochs import EpochCallback, EpochLoop
 from yolo_ghost.training.initial_weights import find_initial_weights, initial_network
 from yolo_ghost.training.recipe import Recipe, load_recipe
 from yolo_ghost.training.resuming import check_same_run
@@ -102,7 +102,7 @@ def _recalled(stored: str | None) -> str | None:
 
 
 def _finish(folder: RunFolder, run_state: RunState) -> Epoch:
-    """Write the files that follow from a finished run, and return the best epoch."""
+    """Write the files that follow from a finished or stopped run, and return the best epoch."""
     best = folder.best_epoch()
     folder.write_metrics(run_state.history)
     write_outputs({folder.onnx: to_onnx(load_network(folder.best))})
@@ -126,6 +126,7 @@ def run_training(
     deadline: float | None,
     device: str | None,
     resume: bool,
+    on_epoch: EpochCallback | None = None,
 ) -> TrainResult:
     """`deadline` is a value of time.monotonic by which everything has to be done."""
     with init_distributed(device) as ranks, ExitStack() as stack:
@@ -192,7 +193,7 @@ def run_training(
             run_state = RunState(recipe=recipe, steps_an_epoch=batches.steps_an_epoch)
             run_state.steps = recipe.epochs and recipe.epochs * batches.steps_an_epoch
         run_state.data, run_state.classes = _stored(data), _stored(classes)
-        loop = EpochLoop(trainer, batches, val, folder, run_state, deadline)
+        loop = EpochLoop(trainer, batches, val, folder, run_state, deadline, on_epoch)
         # Every process has read the folder before the main process writes to it.
         ranks.all_gather([None])
         # The checkpoint comes first, so that a folder with any file of a run can be resumed.
@@ -216,4 +217,5 @@ def run_training(
             onnx=folder.onnx.path,
             data=Path(data),
             classes=Path(classes) if classes else None,
+            stopped=not loop.schedule.done,
         )

@@ -28,7 +28,7 @@ from yolo_ghost.models.weights.file import (
     prefixed,
     read_state,
     under,
-    write_weights,
+    weights_bytes,
 )
 
 log = logging.getLogger(__name__)
@@ -178,7 +178,8 @@ def imagenet_file(shape: Architecture) -> Path:
 
 def import_reference(
     checkpoint: Path, classes: Path, anchors: Path | None, size: str | int | None, out: Path
-) -> ModelSpec:
+) -> tuple[ModelSpec, bytes]:
+    """The spec, and the content for the model file `out`."""
     state, names = read_checkpoint(checkpoint), read_names(classes)
     backbone = under("backbone.model", state)
     if _HEAD_MARK not in state:
@@ -207,7 +208,7 @@ def import_reference(
     network = build_network(spec, checkpoint)
     converted = prefixed("backbone", backbone_state(backbone, checkpoint))
     load_state(network, converted | _renamed(neck, _neck_renames()), checkpoint)
-    write_weights(out, spec, network.state_dict())
+    content = weights_bytes(out, spec, network.state_dict())
     if not anchors:
         assumed = format_anchors(spec.anchors)
         log.info(
@@ -215,4 +216,4 @@ def import_reference(
         )
     if not size:
         log.info("The file holds no input size, so 416 is assumed (--size changes it).")
-    return spec
+    return spec, content

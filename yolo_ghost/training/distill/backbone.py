@@ -40,12 +40,13 @@ from yolo_ghost.models.weights.file import (
     write_weights,
 )
 from yolo_ghost.training import data_loader
-from yolo_ghost.training.checkpoint import TrainingState, locked
+from yolo_ghost.training.checkpoint import TrainingState
 from yolo_ghost.training.colour import jitter_colour
 from yolo_ghost.training.distill.adapters import Adapters
 from yolo_ghost.training.distill.teacher import Teacher
 from yolo_ghost.training.distributed import DistributedContext
 from yolo_ghost.training.image_store import ImageStore
+from yolo_ghost.training.lock import locked
 from yolo_ghost.training.loop import StepLoop
 from yolo_ghost.training.optimiser import Optimiser
 from yolo_ghost.training.schedule import Schedule
@@ -151,7 +152,7 @@ class DistillLoop(StepLoop):
         self.optimiser.step(loss, self.schedule.rate())
         self._recent.append(loss.detach())
 
-    def after_step(self) -> str:
+    def status(self) -> str:
         return f"{self.schedule.step * BATCH} crops"
 
     def write_checkpoint(self) -> None:
