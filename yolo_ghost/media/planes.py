@@ -86,7 +86,7 @@ class Planes(NamedTuple):
             luma[top:bottom, left:right] = fill[..., 0]
             for channel, plane in enumerate(chroma, 1):
                 touched = plane[top // 2 : (bottom + 1) // 2, left // 2 : (right + 1) // 2]
-                fine = touched.repeat(2, 0).repeat(2, 1)
+                fine = cv2.resize(touched, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
                 fine[top % 2 :, left % 2 :][: bottom - top, : right - left] = fill[..., channel]
                 touched[:] = cv2.resize(fine, touched.shape[::-1], interpolation=cv2.INTER_AREA)
         return self
