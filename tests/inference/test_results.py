@@ -2,6 +2,7 @@ import gc
 import io
 import os
 import pickle
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -180,3 +181,22 @@ def test_the_command_draws_in_the_style_that_is_asked_for(cli, detector):
     words = "predict a.png --model voc --size 160 --out out --labels name --line-width"
     assert cli(*words.split(), 0).status == 2 and cli(*words.split(), 7).status == 0
     assert np.array_equal(Image.open("out/a.png"), detector("a.png").draw(7, "name"))
+
+
+FORKING = """
+import os, sys, psutil
+from yolo_ghost import Detector
+detector, content = Detector("voc", sys.argv[2], size=96, threads=1), open(sys.argv[1], "rb").read()
+expected = detector(content).to_json()
+if not os.fork():
+    same = all(detector(content).to_json() == expected != [] for _ in range(3))
+    print(same, psutil.Process().num_threads(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.parametrize("runtime", ["auto", "onnxruntime"])
+def test_a_forked_worker_answers_on_one_thread(python, runtime):
+    assert python("-c", FORKING, PORTRAIT, runtime).out.split() == ["True", "1"]
