@@ -40,7 +40,9 @@ def video_row(detector: Detector, video: Path) -> list[object]:
         milliseconds = 1000 * (time.process_time() - started) / run.frames
         (drawn,) = Path(out).iterdir()
         pairs = zip(read_frames(str(video)), read_frames(str(drawn)), strict=True)
-        psnr = [cv2.PSNR(first.picture().pixels, second.picture().pixels) for first, second in pairs]
+        psnr = [
+            cv2.PSNR(first.picture().pixels, second.picture().pixels) for first, second in pairs
+        ]
         kilobytes = drawn.stat().st_size / 1000 / run.frames
     return [video.name, milliseconds, statistics.mean(psnr), min(psnr), kilobytes]
 

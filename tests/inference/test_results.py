@@ -16,7 +16,7 @@ from yolo_ghost import Detections, Detector, InputError
 from yolo_ghost.core.structures import Candidates
 from yolo_ghost.inference.prediction import PredictionRun
 from yolo_ghost.media import frames, video
-from yolo_ghost.media.originals import RECENT_FRAMES
+from yolo_ghost.media.originals import RECENT_FRAMES, Original
 from yolo_ghost.media.sources import expand
 
 PHOTO = np.asarray(Image.open(PORTRAIT))
@@ -200,3 +200,22 @@ os.wait()
 @pytest.mark.parametrize("runtime", ["auto", "onnxruntime"])
 def test_a_forked_worker_answers_on_one_thread(python, runtime):
     assert python("-c", FORKING, PORTRAIT, runtime).out.split() == ["True", "1"]
+
+
+def test_a_window_is_shown_each_drawing(detector):
+    def show(pixels, still):
+        shown.append((pixels, still))
+        return True
+
+    shown, sources = [], [PORTRAIT, write_video("a.mp4", [PHOTO])]
+    run = PredictionRun(detector, detector.selection(), Path("out"), show=show)
+    for source, still in zip(sources, (True, False), strict=True):
+        run.run(expand(source))
+        assert np.array_equal(shown[-1][0], next(detector.stream(source)).draw())
+        assert shown[-1][1] == still
+
+
+def test_a_live_frame_is_pickled_as_its_pixels():
+    (frame,), _ = read_all(write_video("a.mp4", noise(1)))
+    original = pickle.loads(pickle.dumps(Original.of(replace(frame, live=True))))
+    assert np.array_equal(original.pixels, frame.picture().pixels)
