@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -17,7 +18,8 @@ from yolo_ghost.models.layers import (
     depthwise,
     fold_norms,
 )
-from yolo_ghost.models.network import Network
+from yolo_ghost.models.network import Network, Normalise
+from yolo_ghost.training.kernels import pointwise
 from yolo_ghost.training.kernels.layers import use_kernels
 
 LAYERS = {
@@ -81,6 +83,31 @@ def test_values_gradients_and_statistics(name, training):
         for key, value in plain.state_dict().items():
             if "running" in key:
                 assert_close(fast.state_dict()[key], value)
+
+
+def test_matrix_products_across_tiles_edges_and_threads():
+    use_kernels(nn.Identity())
+    random = np.random.default_rng(0)
+    for _ in range(60):
+        outputs, inputs, pixels = np.exp(random.uniform(0, np.log([200, 400, 4000]))).astype(int)
+        threads = int(random.integers(1, 5))
+        # Small whole numbers, so that every order of summing gives the same result.
+        weights, x, upstream = (
+            random.integers(-4, 5, shape).astype(np.float32)
+            for shape in ((outputs, inputs), (inputs, pixels), (outputs, pixels))
+        )
+        out = np.full((outputs + 1, pixels), 0.5, np.float32)
+        pointwise.multiply(weights, x, out[:-1], threads)
+        assert np.array_equal(out[:-1], weights @ x) and (out[-1] == 0.5).all()
+        assert np.array_equal(pointwise.correlation(upstream, x, threads), upstream @ x.T)
+
+
+@pytest.mark.parametrize("kind", [torch.uint8, torch.float32])
+def test_pixels_are_normalised(kind):
+    plain = Normalise(ModelSpec(names=["a"]))
+    fast, pixels = copy.deepcopy(plain), torch.randint(256, (3, 9, 5, 3)).to(kind).transpose(1, 2)
+    use_kernels(fast)
+    assert_close(fast(pixels), plain(pixels), tolerance=1e-6)
 
 
 def test_a_whole_network_and_its_folded_form():

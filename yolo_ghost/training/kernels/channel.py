@@ -132,7 +132,8 @@ def _backward_share(
     phases, rows, length = shape.stride**2, shape.out_height, shape.out_row
     zeros = np.zeros(convolves * (phases + 1) * shape.phase_size + LANES, np.float32)
     results = np.empty(convolves * phases * out_count + STRIP + LANES, np.float32)
-    offsets, factors = np.empty(taps, np.intp), np.empty(taps, np.float32)
+    offsets, sums = np.empty(taps, np.intp), np.empty((2 * taps + 1) * LANES, np.float32)
+    scratch = offsets, np.empty(taps, np.float32), sums
     for channel in range(channels * thread // threads, channels * (thread + 1) // threads):
         source, target = start(x) + channel * count, start(dx) + channel * count
         gradient = start(upstream) + channel * out_count
@@ -144,12 +145,12 @@ def _backward_share(
             from_tail = gradient + len(lead.states) * out_count
             depthwise.convolve(padded, own_weights, offsets, z, shape, (from_tail,))
             _through_norm(z, from_tail, rows, length, dz + shape.margin, shape.pitch, tail, channel)
-            ahead = gradient, source + count
-            depthwise.weight_gradient(padded, dz, start(dweights) + channel * taps, shape, ahead)
+            dtaps = start(dweights) + channel * taps
             for phase in range(phases):
-                part, later = z + phase * out_count, (target + phase * out_count,)
-                depthwise.phase_gradient(
-                    dz, own_weights, phase, offsets, start(factors), part, shape, later
+                part = phase * out_count
+                ahead = gradient, source + (count + part), target + part
+                depthwise.phase_gradients(
+                    padded, dz, own_weights, phase, scratch, z + part, dtaps, shape, ahead
                 )
             if len(lead.states):
                 _add(gradient, z, count)

@@ -15,19 +15,18 @@ from yolo_ghost.training.kernels.norm import UNBOUNDED, activate, activate_short
 from yolo_ghost.training.kernels.simd import (
     LANES,
     STRIP,
+    add_products,
+    aligned,
     helper,
     load,
     multiply_add,
     prefetch,
     splat,
     store,
-    totals,
 )
 
 # Strips that are summed together: enough to keep both multipliers busy.
 TILE = 4
-# Values that stay in the first-level cache while every tap passes over them.
-CHUNK = 64 * STRIP
 
 
 class Geometry(NamedTuple):
@@ -45,8 +44,10 @@ class Geometry(NamedTuple):
     # For each tap, the phase that it reads and its shift in that phase.
     phases: Any
     shifts: Any
-    # For each strip of the output, its place in a padded phase and in the output.
-    strips: Any
+    # Where each strip of the output lies in a padded phase, and in the output. Those that only
+    # fill up the last tile lie just past the end.
+    places: Any
+    targets: Any
 
 
 def _round_up(value: int, multiple: int) -> int:
@@ -58,10 +59,12 @@ def geometry(size: int, stride: int, images: int, height: int, width: int) -> Ge
     out_height, out_row = -(-height // stride), -(-width // stride) * images
     moves, parities = np.divmod(np.arange(size) - size // 2, stride)
     reach = int(-moves[0])
-    pitch = _round_up(out_row + reach * images, LANES)
+    pitch = _round_up(max(out_row + reach * images, _round_up(out_row, STRIP)), LANES)
     margin = _round_up(reach * (pitch + images) + STRIP, LANES)
     row_starts = np.arange(out_height)[:, None, None] * (pitch, out_row)
     strips = (row_starts + np.arange(0, out_row, STRIP)[:, None]).reshape(-1, 2)
+    spare = np.tile((out_height * pitch, out_height * out_row), (-len(strips) % TILE, 1))
+    places, targets = np.concatenate([strips, spare]).T.copy()
     return Geometry(
         stride,
         images,
@@ -74,7 +77,8 @@ def geometry(size: int, stride: int, images: int, height: int, width: int) -> Ge
         phase_size=out_height * pitch + 2 * margin,
         phases=(parities[:, None] * stride + parities).ravel(),
         shifts=(moves[:, None] * pitch + moves * images).ravel(),
-        strips=np.pad(strips, ((0, -len(strips) % TILE), (0, 0)), "edge").astype(np.uint32),
+        places=places,
+        targets=targets,
     )
 
 
@@ -96,95 +100,84 @@ def pad(
 
 
 @helper
-def _sum_taps(
-    padded: Any, offsets: Any, weights: Any, taps: int, out: Any, shape: Geometry, ahead: Any
-) -> None:
-    """Writes whole strips, in order: each row mends the overhang of the one before it."""
-    strips = shape.strips
-    for strip in range(0, len(strips), TILE):
-        first, second = padded + strips[strip, 0], padded + strips[strip + 1, 0]
-        third, fourth = padded + strips[strip + 2, 0], padded + strips[strip + 3, 0]
-        for values in ahead:
-            prefetch(values + strips[strip, 1], TILE * STRIP)
-        a = b = c = d = splat(0)
-        for tap in range(np.uintp(taps)):
-            weight, offset = splat(weights[tap]), offsets[tap]
-            a = multiply_add(weight, load(first + offset, LANES), a)
-            b = multiply_add(weight, load(second + offset, LANES), b)
-            c = multiply_add(weight, load(third + offset, LANES), c)
-            d = multiply_add(weight, load(fourth + offset, LANES), d)
-        store(out + strips[strip, 1], a)
-        store(out + strips[strip + 1, 1], b)
-        store(out + strips[strip + 2, 1], c)
-        store(out + strips[strip + 3, 1], d)
-
-
-@helper
-def _read_offset(shape: Geometry, tap: int) -> int:
-    return shape.margin + shape.phases[tap] * shape.phase_size + shape.shifts[tap]
-
-
-@helper
 def convolve(
     padded: Any, weights: Any, offsets: Any, out: Any, shape: Geometry, ahead: Any
 ) -> None:
-    """`offsets` is scratch space, and `out` needs room for a strip after its end."""
+    """Writes whole strips, in order: each row mends the overhang of the one before it.
+
+    `offsets` is scratch space, and `out` needs room for a strip after its end.
+    """
+    places, targets = shape.places, shape.targets
     for tap in range(len(offsets)):
-        offsets[tap] = _read_offset(shape, tap)
-    _sum_taps(padded, offsets, weights, len(offsets), out, shape, ahead)
+        offsets[tap] = shape.margin + shape.phases[tap] * shape.phase_size + shape.shifts[tap]
+    for tile in range(len(places) // TILE):
+        strip = tile * TILE
+        first, second = padded + places[strip], padded + places[strip + 1]
+        third, fourth = padded + places[strip + 2], padded + places[strip + 3]
+        for values in ahead:
+            prefetch(values + targets[strip], TILE * STRIP)
+        a = b = c = d = splat(0)
+        for tap in range(len(offsets)):
+            weight, offset = splat(weights[tap]), offsets[tap]
+            a = multiply_add(weight, load(first + offset), a)
+            b = multiply_add(weight, load(second + offset), b)
+            c = multiply_add(weight, load(third + offset), c)
+            d = multiply_add(weight, load(fourth + offset), d)
+        store(out + targets[strip], a)
+        store(out + targets[strip + 1], b)
+        store(out + targets[strip + 2], c)
+        store(out + targets[strip + 3], d)
 
 
 @helper
-def _total(strip: Any) -> Any:
-    first, second, third = totals(strip)
-    return first + second + third
-
-
-@helper
-def weight_gradient(
-    padded: Any, padded_gradient: Any, out: Any, shape: Geometry, ahead: Any
-) -> None:
-    """Three taps share each read of the gradient, whose padding adds nothing to the sums."""
-    taps, length = len(shape.shifts), shape.out_height * shape.pitch
-    gradients = padded_gradient + shape.margin
-    for tap in range(taps):
-        out[tap] = 0
-    for begin in range(0, length, CHUNK):
-        for tap in range(0, taps, 3):
-            first = padded + _read_offset(shape, tap)
-            second = padded + _read_offset(shape, min(tap + 1, taps - 1))
-            third = padded + _read_offset(shape, min(tap + 2, taps - 1))
-            a = b = c = splat(0)
-            for place in range(begin, min(begin + CHUNK, length), STRIP):
-                if tap < 3 * len(ahead):
-                    prefetch(ahead[tap // 3] + place, STRIP)
-                gradient = load(gradients + place, LANES)
-                a = multiply_add(gradient, load(first + place, LANES), a)
-                b = multiply_add(gradient, load(second + place, LANES), b)
-                c = multiply_add(gradient, load(third + place, LANES), c)
-            sums = _total(a), _total(b), _total(c)
-            for index in range(min(3, taps - tap)):
-                out[tap + index] += sums[index]
-
-
-@helper
-def phase_gradient(
+def phase_gradients(
+    padded: Any,
     padded_gradient: Any,
     weights: Any,
     phase: int,
-    offsets: Any,
-    factors: Any,
+    scratch: Any,
     out: Any,
+    dweights: Any,
     shape: Geometry,
     ahead: Any,
 ) -> None:
-    """The gradient of one phase of the input. `offsets` and `factors` are scratch space."""
-    taps = 0
+    """The gradients of one phase of the input and of its taps, from the same reads.
+
+    `scratch` has room for an offset, a weight and two vectors of sums for each tap. A strip's
+    overhang lies in the input's padding, and adds nothing to the sums.
+    """
+    offsets, factors, sums = scratch[0], scratch[1], aligned(scratch[2])
+    places, targets, taps = shape.places, shape.targets, 0
     for tap in range(len(offsets)):
         if shape.phases[tap] == phase:
             offsets[taps], factors[taps] = shape.margin - shape.shifts[tap], weights[tap]
             taps += 1
-    _sum_taps(padded_gradient, offsets, factors, taps, out, shape, ahead)
+    inputs = padded + (shape.margin + phase * shape.phase_size)
+    for index in range(taps * 2 * LANES):
+        sums[index] = 0
+    for pair in range(len(places) // 2):
+        strip = pair * 2
+        for values in ahead:
+            prefetch(values + targets[strip], 2 * STRIP)
+        x, y = load(inputs + places[strip]), load(inputs + places[strip + 1])
+        first, second = padded_gradient + places[strip], padded_gradient + places[strip + 1]
+        a = b = splat(0)
+        for tap in range(taps):
+            weight, offset = splat(factors[tap]), offsets[tap]
+            gradient = load(first + offset)
+            a = multiply_add(weight, gradient, a)
+            add_products(sums + 2 * tap * LANES, x, gradient)
+            gradient = load(second + offset)
+            b = multiply_add(weight, gradient, b)
+            add_products(sums + (2 * tap + 1) * LANES, y, gradient)
+        store(out + targets[strip], a)
+        store(out + targets[strip + 1], b)
+    for tap in range(len(offsets)):
+        if shape.phases[tap] == phase:
+            total = np.float32(0)
+            for lane in range(2 * LANES):
+                total += sums[lane]
+            dweights[tap], sums = total, sums + 2 * LANES
 
 
 @helper

@@ -1,5 +1,7 @@
 """The kernels as torch operations with gradients."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,9 @@ import torch
 from torch import Tensor
 
 from yolo_ghost.models.layers import ConvUnit
-from yolo_ghost.training.kernels import channel, gates, norm, pointwise
+from yolo_ghost.training.kernels import channel, gates, inputs, norm, pointwise
 from yolo_ghost.training.kernels.depthwise import geometry
+from yolo_ghost.training.kernels.simd import LINE
 
 BOUNDS = {
     None: (-norm.UNBOUNDED, norm.UNBOUNDED),
@@ -26,41 +29,59 @@ def nchw_order(x: Tensor) -> Tensor:
     return x.permute(3, 0, 1, 2)
 
 
+def _values(x: Tensor) -> Any:
+    return x.numpy(force=True)
+
+
 def _rows(x: Tensor) -> Any:
     """A row for each channel. It copies only a tensor that is not yet in the kernels' layout."""
-    stored = x.detach().numpy().transpose(1, 2, 3, 0)
+    stored = _values(x).transpose(1, 2, 3, 0)
     if not stored.flags.c_contiguous:
-        stored = memory_order(x.detach()).contiguous().numpy()
+        stored = _values(memory_order(x).contiguous())
     return stored.reshape(len(stored), -1)
 
 
-def _empty(images: int, channels: int, height: int, width: int) -> Tensor:
-    strides = 1, height * width * images, width * images, images
-    return torch.empty_strided((images, channels, height, width), strides)
+def _empty(channels: int, count: int) -> Any:
+    """Rows that start on a cache line. Unlike torch, NumPy asks the system for huge pages."""
+    room = np.empty(channels * count + LINE, np.float32)
+    return room[-room.ctypes.data // 4 % LINE :][: channels * count].reshape(channels, count)
+
+
+def _maps(rows: Any, shape: Sequence[int]) -> Tensor:
+    """The rows as maps of that NCHW shape, whatever their number."""
+    images, _, height, width = shape
+    return torch.from_numpy(rows.reshape(-1, height, width, images).transpose(3, 0, 1, 2))
+
+
+def normalised(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    images, height, width, colours = pixels.shape
+    out = _empty(colours, height * width * images)
+    stored = out.reshape(colours, height, width, images)
+    inputs.normalise(
+        _values(pixels.contiguous()), _values(mean).ravel(), _values(std).ravel(), stored
+    )
+    return _maps(out, (images, colours, height, width))
 
 
 def _multiply(matrix: Any, rows: Any, like: Tensor) -> Tensor:
-    out = _empty(like.shape[0], len(matrix), *like.shape[2:])
-    pointwise.multiply(np.ascontiguousarray(matrix), rows, _rows(out), torch.get_num_threads())
-    return out
+    out = _empty(len(matrix), rows.shape[1])
+    pointwise.multiply(np.ascontiguousarray(matrix), rows, out, torch.get_num_threads())
+    return _maps(out, like.shape)
 
 
 class Pointwise(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
-        rows = _rows(x)
-        context.save_for_backward(torch.from_numpy(rows), weight)
-        return _multiply(weight.detach().flatten(1).numpy(), rows, x)
+        rows, context.weight = _rows(x), _values(weight)
+        context.save_for_backward(torch.from_numpy(rows))
+        return _multiply(context.weight.reshape(-1, len(rows)), rows, x)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor]:
-        inputs, weight = (saved.detach().numpy() for saved in context.saved_tensors)
-        gradient = _rows(upstream)
-        widens = len(gradient) >= len(inputs)
-        left, right = (gradient, inputs) if widens else (inputs, gradient)
-        shares = np.zeros((torch.get_num_threads(), len(left), len(right)), np.float32)
-        pointwise.correlate(left, right, shares)
-        dweight = np.ascontiguousarray(shares.sum(0) if widens else shares.sum(0).T)
+        rows, gradient, weight = context.saved_tensors[0].numpy(), _rows(upstream), context.weight
+        dweight = np.ascontiguousarray(
+            pointwise.correlation(gradient, rows, torch.get_num_threads())
+        )
         dx = None
         if context.needs_input_grad[0]:
             dx = _multiply(weight.reshape(len(weight), -1).T, gradient, upstream)
@@ -75,11 +96,11 @@ def _step(unit: ConvUnit | None, count: int) -> channel.NormAct:
     states = np.empty((unit.conv.out_channels, norm.STATE_SIZE), np.float32)
     if (layer := unit.norm) is None:
         states[:, : norm.VARIANCE + 1] = 1, 0, 0, 1
-        states[:, norm.BIAS] = _affine_parameters(unit)[1].detach().numpy()
+        states[:, norm.BIAS] = _values(_affine_parameters(unit)[1])
         return channel.NormAct(states, 0.0, *BOUNDS[unit.activation], False)
     sources: Any = layer.weight, layer.bias, layer.running_mean, layer.running_var
     for column, source in enumerate(sources):
-        states[:, column] = source.detach().numpy()
+        states[:, column] = _values(source)
     return channel.NormAct(
         states, layer.eps, *BOUNDS[unit.activation], layer.training and count > 1
     )
@@ -114,35 +135,37 @@ class _Channelwise(torch.autograd.Function):
         images, channels, height, width = x.shape
         size, stride = (tail.conv.kernel_size[0], tail.conv.stride[0]) if tail else (1, 1)
         shape = tuple(geometry(size, stride, images, height, width))
-        out_channels = channels * (2 if lead and tail else 1)
-        out = _empty(images, out_channels, -(-height // stride), -(-width // stride))
-        count = out.numel() // out.shape[1]
+        out_shape = images, channels, -(-height // stride), -(-width // stride)
+        count = math.prod(out_shape) // channels
+        out = _empty(channels * (2 if lead and tail else 1), count)
         rows, steps = _rows(x), (_step(lead, count), _step(tail, count))
         taps = (
-            np.empty((0, 1), np.float32) if weight is None else weight.detach().flatten(1).numpy()
+            np.empty((0, 1), np.float32)
+            if weight is None
+            else _values(weight).reshape(channels, -1)
         )
         channel.forward(
-            rows, tuple(steps[0]), taps, tuple(steps[1]), shape, _rows(out), torch.get_num_threads()
+            rows, tuple(steps[0]), taps, tuple(steps[1]), shape, out, torch.get_num_threads()
         )
         _track_statistics(lead, steps[0], count)
         _track_statistics(tail, steps[1], count)
         context.save_for_backward(torch.from_numpy(rows))
         context.rest = x.shape, steps, taps, shape, size
-        return out
+        return _maps(out, out_shape)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         input_shape, (lead, tail), taps, shape, size = context.rest
         rows = context.saved_tensors[0].numpy()
-        dx, dtaps = _empty(*input_shape), np.empty_like(taps)
+        dx, dtaps = _empty(*rows.shape), np.empty_like(taps)
         steps, threads = (tuple(lead), taps, tuple(tail)), torch.get_num_threads()
-        channel.backward(rows, *steps, shape, _rows(upstream), _rows(dx), dtaps, threads)
+        channel.backward(rows, *steps, shape, _rows(upstream), dx, dtaps, threads)
         columns = norm.GAIN_GRADIENT, norm.BIAS_GRADIENT
         arrays = [dtaps.reshape(-1, 1, size, size)]
         arrays += [step.states[:, column].copy() for step in (lead, tail) for column in columns]
         wanted = zip(arrays, context.needs_input_grad[3:], strict=True)
         gradients = (torch.from_numpy(array) if needed else None for array, needed in wanted)
-        return dx, None, None, *gradients
+        return _maps(dx, input_shape), None, None, *gradients
 
 
 def channelwise(x: Tensor, lead: ConvUnit | None, tail: ConvUnit | None) -> Tensor:
@@ -157,17 +180,18 @@ def _planes(x: Tensor) -> Any:
     return _rows(x).reshape(*x.shape[1:3], -1)
 
 
-def _by_image(sums: Tensor, images: int) -> Tensor:
+def _by_image(sums: Any, images: int) -> Tensor:
     """Add up a row of sums for each channel, into image x channel."""
-    return sums.view(len(sums), -1, images).sum(1).T
+    return torch.from_numpy(sums).view(len(sums), -1, images).sum(1).T
 
 
-def _scale(x: Tensor, factors: Tensor, terms: Tensor) -> Tensor:
-    """x * factors + terms, where both have a value for each image and channel."""
-    out, width = _empty(*x.shape), x.shape[3]
-    rows = (values.detach().T.repeat(1, width).numpy() for values in (factors, terms))
-    gates.scale_rows(_planes(x), *rows, _planes(out))
-    return out
+def _scale(x: Tensor, factors: Any, terms: Any) -> Tensor:
+    """x * factors + terms, where both are image x channel."""
+    planes = _planes(x)
+    out = _empty(len(planes), planes[0].size).reshape(planes.shape)
+    rows = (np.tile(values.T.copy(), x.shape[3]) for values in (factors, terms))
+    gates.scale_rows(planes, *rows, out)
+    return _maps(out, x.shape)
 
 
 class Excite(torch.autograd.Function):
@@ -176,21 +200,25 @@ class Excite(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, gating: Any, *parameters: Tensor) -> Tensor:
         images, channels, height, width = x.shape
-        sums = torch.zeros(channels, width * images)
-        gates.add_rows(_planes(x), sums.numpy())
+        sums = np.zeros((channels, width * images), np.float32)
+        gates.add_rows(_planes(x), sums)
         means = (_by_image(sums, images) / (height * width)).requires_grad_()
         with torch.enable_grad():
             gate = gating(means)
         context.save_for_backward(x)
         context.rest = means, gate, parameters
-        return _scale(x, gate, torch.zeros_like(gate))
+        return _scale(x, _values(gate), np.zeros(gate.shape, np.float32))
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (x,), (means, gate, parameters) = context.saved_tensors, context.rest
         images, channels, height, width = x.shape
-        sums = torch.zeros(channels, width * images)
-        gates.add_row_products(_planes(x), _planes(upstream), sums.numpy())
+        sums = np.zeros((channels, width * images), np.float32)
+        gates.add_row_products(_planes(x), _planes(upstream), sums)
         dgate = _by_image(sums, images)
         dmeans, *dparameters = torch.autograd.grad(gate, (means, *parameters), dgate)
-        return _scale(upstream, gate, dmeans / (height * width)), None, *dparameters
+        return (
+            _scale(upstream, _values(gate), _values(dmeans) / (height * width)),
+            None,
+            *dparameters,
+        )

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from yolo_ghost.models.ghostnet import Bottleneck
 from yolo_ghost.models.head import Head
 from yolo_ghost.models.layers import (
     Concatenate,
@@ -21,6 +22,7 @@ from yolo_ghost.training.kernels.functions import (
     channelwise,
     memory_order,
     nchw_order,
+    normalised,
 )
 
 COLOURS = 3
@@ -64,9 +66,13 @@ class FastHead(FastConvUnit, Head):
 
 class FastNormalise(Normalise):
     def forward(self, pixels: Tensor) -> Tensor:
-        # Bytes are the cheapest to move into the kernels' layout.
-        stored = pixels.flatten(1).T.contiguous().unflatten(0, pixels.shape[1:])
-        return super().forward(stored.permute(2, 0, 1, 3).contiguous().permute(3, 1, 2, 0))
+        return normalised(pixels, self.mean, self.std)
+
+
+class FastBottleneck(Bottleneck):
+    def forward(self, x: Tensor) -> Tensor:
+        # No kernel keeps its output for the backward pass, so that can be added to.
+        return self.narrow(self.excite(self.shrink(self.widen(x)))).add_(self.shortcut(x))
 
 
 class FastGhostModule(GhostModule):
@@ -102,13 +108,17 @@ class FastConcatenate(Concatenate):
 
 class FastPyramidPool(PyramidPool):
     def forward(self, x: Tensor) -> Tensor:
-        # torch vectorises pooling only across channels.
-        return super().forward(x.contiguous(memory_format=torch.channels_last))
+        # torch vectorises pooling across channels that lie innermost, as the images do here.
+        maps = [x.transpose(0, 1)]
+        for _ in range(3):
+            maps.insert(0, functional.max_pool2d(maps[0], 5, 1, 2))
+        return torch.cat(maps).transpose(0, 1)
 
 
 FAST_LAYERS: dict[type, type] = {
     ConvUnit: FastConvUnit,
     Head: FastHead,
+    Bottleneck: FastBottleneck,
     Normalise: FastNormalise,
     GhostModule: FastGhostModule,
     SqueezeExcite: FastSqueezeExcite,

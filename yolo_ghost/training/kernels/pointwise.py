@@ -9,8 +9,10 @@ from yolo_ghost.training.kernels.simd import (
     LANES,
     REGISTERS,
     STRIP,
+    add_totals,
     aligned,
     copy,
+    gather,
     helper,
     kernel,
     load,
@@ -19,64 +21,90 @@ from yolo_ghost.training.kernels.simd import (
     splat,
     start,
     store,
-    totals,
     worker,
 )
 
 ROWS = 4
-# Values in a packed tile: it stays in the second-level cache.
-TILE_VALUES = 32_768
-DOT_LENGTH = 768
+# The limits of a packed tile, which stays in the second-level cache.
+TILE_VALUES, TILE_STRIPS = 32_768, 32
+SHALLOW, DEEP = 32, 128
+DOT_LENGTH = 16 * STRIP
 
 
 @helper
-def _four_rows(weights: Any, depth: int, rows: int, panel: Any, out: Any, pitch: int) -> None:
+def _row(matrix: Any, row: int, first: int) -> Any:
     """Rows past the last repeat it, which costs less than a second loop for the edge."""
-    second, third, fourth = min(1, rows - 1), min(2, rows - 1), min(3, rows - 1)
+    return start(matrix) + (min(row, len(matrix) - 1) * matrix.shape[1] + first)
+
+
+@helper
+def _four_rows(matrix: Any, row: int, first: int) -> Any:
+    one, two = _row(matrix, row, first), _row(matrix, row + 1, first)
+    return one, two, _row(matrix, row + 2, first), _row(matrix, row + 3, first)
+
+
+@helper
+def _multiply_block(weights: Any, depth: int, panel: Any, out: Any, adds: bool) -> None:
+    """`weights` and `out` are four rows each."""
     a = b = c = d = splat(0)
+    if adds:
+        a, b, c, d = load(out[0]), load(out[1]), load(out[2]), load(out[3])
     for k in range(depth):
-        inputs = load(panel + k * STRIP, LANES)
-        a = multiply_add(splat(weights[k]), inputs, a)
-        b = multiply_add(splat(weights[second * depth + k]), inputs, b)
-        c = multiply_add(splat(weights[third * depth + k]), inputs, c)
-        d = multiply_add(splat(weights[fourth * depth + k]), inputs, d)
-    store(out, a)
-    store(out + second * pitch, b)
-    store(out + third * pitch, c)
-    store(out + fourth * pitch, d)
+        inputs = load(panel + k * STRIP)
+        a = multiply_add(splat(weights[0][k]), inputs, a)
+        b = multiply_add(splat(weights[1][k]), inputs, b)
+        c = multiply_add(splat(weights[2][k]), inputs, c)
+        d = multiply_add(splat(weights[3][k]), inputs, d)
+    store(out[0], a)
+    store(out[1], b)
+    store(out[2], c)
+    store(out[3], d)
 
 
 @worker
 def _multiply_span(weights: Any, x: Any, out: Any, begin: int, end: int) -> None:
-    outputs, depth = weights.shape
-    pixels = x.shape[1]
-    tile = max(2, TILE_VALUES // (depth * STRIP)) * STRIP
-    scratch = np.zeros((depth + ROWS) * tile + LANES, np.float32)
-    packed = aligned(scratch)
-    edge = packed + depth * tile
+    (outputs, inputs), pixels = weights.shape, x.shape[1]
+    # With few outputs, a deep tile would be prefetched in bursts that stall the products.
+    tiles_deep = -(-inputs // min(max(2 * outputs, SHALLOW), DEEP))
+    tile_depth = -(-inputs // tiles_deep)
+    tile = min(TILE_STRIPS, TILE_VALUES // (tile_depth * STRIP)) * STRIP
+    scratch = np.zeros(tile_depth * tile + LANES, np.float32)
+    packed, edge = aligned(scratch), np.empty((outputs, STRIP), np.float32)
+    # Each block of products prefetches its share of the next tile, and the next block's output.
+    share = -(-tile_depth // -(-outputs // ROWS))
     for first in range(begin, end, tile):
         whole, rest = divmod(min(tile, end - first), STRIP)
-        for k in range(depth):
-            source = start(x) + (k * pixels + first)
-            for strip in range(whole):
-                store(packed + (strip * depth + k) * STRIP, load(source + strip * STRIP, LANES))
-            copy(source + whole * STRIP, packed + (whole * depth + k) * STRIP, rest)
-        # Each block of products prefetches its share of the next tile.
-        share = -(-depth // -(-outputs // ROWS))
-        for row in range(0, outputs, ROWS):
-            rows = min(ROWS, outputs - row)
-            factors, target = start(weights) + row * depth, start(out) + (row * pixels + first)
-            for strip in range(whole):
-                place, panel = strip * STRIP, packed + strip * depth * STRIP
-                for k in range(row // ROWS * share, min((row // ROWS + 1) * share, depth)):
-                    prefetch(start(x) + (k * pixels + first + tile + place), STRIP)
-                for line in range(ROWS, min(2 * ROWS, outputs - row)):
-                    prefetch(target + (line * pixels + place), STRIP)
-                _four_rows(factors, depth, rows, panel, target + place, pixels)
-            if rest:
-                _four_rows(factors, depth, rows, packed + whole * depth * STRIP, edge, STRIP)
-                for line in range(rows):
-                    copy(edge + line * STRIP, target + (line * pixels + whole * STRIP), rest)
+        for top in range(0, inputs, tile_depth):
+            depth = min(tile_depth, inputs - top)
+            for k in range(depth):
+                source = _row(x, top + k, first)
+                for strip in range(whole):
+                    store(packed + (strip * depth + k) * STRIP, load(source + strip * STRIP))
+                copy(source + whole * STRIP, packed + (whole * depth + k) * STRIP, rest)
+            ahead = (
+                _row(x, top + depth, first) if top + depth < inputs else _row(x, 0, first + tile)
+            )
+            for row in range(0, outputs, ROWS):
+                factors = _four_rows(weights, row, top)
+                later = (
+                    _row(out, row + ROWS, first)
+                    if row + ROWS < outputs
+                    else _row(out, 0, first + tile)
+                )
+                for strip in range(whole):
+                    place, panel = strip * STRIP, packed + strip * depth * STRIP
+                    for k in range(row // ROWS * share, min((row // ROWS + 1) * share, tile_depth)):
+                        prefetch(ahead + (k * pixels + place), STRIP)
+                    for line in range(0 if top else ROWS):
+                        prefetch(later + (line * pixels + place), STRIP)
+                    _multiply_block(
+                        factors, depth, panel, _four_rows(out, row, first + place), top > 0
+                    )
+                if rest:
+                    panel = packed + whole * depth * STRIP
+                    _multiply_block(factors, depth, panel, _four_rows(edge, row, 0), top > 0)
+        for row in range(outputs if rest else 0):
+            copy(_row(edge, row, 0), _row(out, row, first + whole * STRIP), rest)
     scratch[0] = 0  # Numba frees an array after its last use, and pointers do not count.
 
 
@@ -95,52 +123,72 @@ def multiply(weights: Any, x: Any, out: Any, threads: int) -> None:
 
 
 @helper
-def _dot_block(
-    left: Any, rows: int, right: Any, columns: int, pitch: int, length: int, out: Any, width: int
-) -> None:
-    """Add the dot products of four rows with three; at the edge, of fewer rows with one."""
-    second, third, fourth = min(1, rows - 1), min(2, rows - 1), min(3, rows - 1)
-    step = pitch if columns == REGISTERS else 0
+def _thrice(pointer: Any) -> Any:
+    return gather(pointer, pointer, pointer)
+
+
+@helper
+def _dot_block(rows: Any, panel: Any, vectors: int, ahead: Any) -> Any:
+    """The products of four rows with a panel's three, summed lane by lane."""
     a = b = c = d = splat(0)
-    whole = length - length % LANES
-    for p in range(0, whole, LANES):
-        inputs = load(right + p, step)
-        a = multiply_add(load(left + p, 0), inputs, a)
-        b = multiply_add(load(left + (second * pitch + p), 0), inputs, b)
-        c = multiply_add(load(left + (third * pitch + p), 0), inputs, c)
-        d = multiply_add(load(left + (fourth * pitch + p), 0), inputs, d)
-    sums = totals(a), totals(b), totals(c), totals(d)
-    for row in range(rows):
-        for column in range(columns):
-            total = sums[row][column]
-            for p in range(whole, length):
-                total += left[row * pitch + p] * right[column * pitch + p]
-            out[row * width + column] += total
+    for index in range(vectors):
+        place, inputs = index * LANES, load(panel + index * STRIP)
+        for values in ahead:
+            prefetch(values + place, 1)
+        a = multiply_add(_thrice(rows[0] + place), inputs, a)
+        b = multiply_add(_thrice(rows[1] + place), inputs, b)
+        c = multiply_add(_thrice(rows[2] + place), inputs, c)
+        d = multiply_add(_thrice(rows[3] + place), inputs, d)
+    return a, b, c, d
+
+
+@worker
+def _correlate_span(left: Any, right: Any, out: Any, begin: int, end: int) -> None:
+    width, height = out.shape
+    scratch = np.empty(width * DOT_LENGTH + LANES, np.float32)
+    packed = aligned(scratch)
+    for first in range(begin, end, DOT_LENGTH):
+        vectors = min(DOT_LENGTH, end - first) // LANES
+        for column in range(0, width, REGISTERS):
+            (x, y, z, _), panel = _four_rows(right, column, first), packed + column * DOT_LENGTH
+            for index in range(vectors):
+                place = index * LANES
+                store(panel + index * STRIP, gather(x + place, y + place, z + place))
+        # A row's first blocks prefetch the next rows of `left`, and the last of all `right`.
+        blocks = height // ROWS * (width // REGISTERS)
+        for row in range(0, height, ROWS):
+            rows = _four_rows(left, row, first)
+            for column in range(0, width, REGISTERS):
+                blocks -= 1
+                wraps, later = divmod(row + ROWS + min(column // REGISTERS, ROWS - 1), height)
+                ahead = (
+                    _row(left, later, first + wraps * DOT_LENGTH),
+                    _row(right, blocks, first + DOT_LENGTH),
+                )
+                sums = _dot_block(rows, packed + column * DOT_LENGTH, vectors, ahead)
+                add_totals(_row(out, column, row), height, sums)
+    scratch[0] = 0
 
 
 @kernel
 def correlate(left: Any, right: Any, out: Any) -> None:
-    """Add left @ right.T to out, whose first axis has one share for each thread.
+    """Add right @ left.T to out, but for the last pixels, which fill no vector.
 
-    `right` is read many times over, so it should be the one with fewer rows.
+    `out` has one share for each thread, and is padded to whole blocks.
     """
-    threads, height, width = out.shape
-    pixels = left.shape[1]
-    for thread in prange(threads):
-        begin, end = _share(pixels, np.intp(thread), threads)
-        for first in range(begin, end, DOT_LENGTH):
-            for row in range(0, height, ROWS):
-                column = 0
-                while column < width:
-                    columns = REGISTERS if column + REGISTERS <= width else 1
-                    _dot_block(
-                        start(left) + (row * pixels + first),
-                        min(ROWS, height - row),
-                        start(right) + (column * pixels + first),
-                        columns,
-                        pixels,
-                        min(DOT_LENGTH, end - first),
-                        start(out) + ((np.intp(thread) * height + row) * width + column),
-                        width,
-                    )
-                    column += columns
+    for thread in prange(len(out)):
+        begin, end = _share(left.shape[1], np.intp(thread), len(out))
+        _correlate_span(left, right, out[thread], begin, end)
+
+
+def correlation(left: Any, right: Any, threads: int) -> Any:
+    """left @ right.T. The one with fewer rows is packed."""
+    if len(left) < len(right):
+        return correlation(right, left, threads).T
+    shape = threads, len(right) + -len(right) % REGISTERS, len(left) + -len(left) % ROWS
+    shares = np.zeros(shape, np.float32)
+    correlate(left, right, shares)
+    products = shares.sum(0)[: len(right), : len(left)].T
+    if rest := left.shape[1] % LANES:
+        products += np.einsum("ip,jp", left[:, -rest:], right[:, -rest:])
+    return products

@@ -89,11 +89,8 @@ def _registers(builder: Any, strip: Any) -> list[Any]:
     return cgutils.unpack_tuple(builder, strip, REGISTERS)
 
 
-def _addresses(builder: Any, pointer: Any, step: Any) -> list[Any]:
-    offsets = (builder.mul(step, step.type(index)) for index in range(REGISTERS))
-    return [
-        builder.bitcast(builder.gep(pointer, [offset]), _VECTOR.as_pointer()) for offset in offsets
-    ]
+def _vector_at(builder: Any, pointer: Any, lanes: int = LANES) -> Any:
+    return builder.bitcast(pointer, ir.VectorType(_FLOAT, lanes).as_pointer())
 
 
 @intrinsic
@@ -123,21 +120,26 @@ def _pointer_plus_count(pointer: Any, count: Any) -> Any:
 
 
 @intrinsic
-def load(_: Any, pointer: Any, step: Any) -> Any:
-    """Three registers that start `step` values apart: LANES reads a run, 0 repeats one."""
+def gather(_: Any, first: Any, second: Any, third: Any) -> Any:
+    """A strip with a register from each of three places."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return _strip(builder, [builder.load(at, align=4) for at in _addresses(builder, *values)])
+        return _strip(builder, [builder.load(_vector_at(builder, at), align=4) for at in values])
 
-    return _STRIP_TYPE(_POINTER, types.intp), generate
+    return _STRIP_TYPE(_POINTER, _POINTER, _POINTER), generate
+
+
+@helper
+def load(pointer: Any) -> Any:
+    return gather(pointer, pointer + LANES, pointer + 2 * LANES)
 
 
 @intrinsic
 def store(_: Any, pointer: Any, strip: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        addresses = _addresses(builder, values[0], ir.IntType(64)(LANES))
-        for vector, at in zip(_registers(builder, values[1]), addresses, strict=True):
-            builder.store(vector, at, align=4)
+        first = _vector_at(builder, values[0])
+        for index, vector in enumerate(_registers(builder, values[1])):
+            builder.store(vector, builder.gep(first, [_INT32(index)]), align=4)
 
     return types.void(_POINTER, _STRIP_TYPE), generate
 
@@ -152,8 +154,7 @@ def clamp_run(_: Any, source: Any, target: Any, scale: Any, shift: Any, low: Any
     """Scale, shift and clamp RUN values."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pointer = ir.VectorType(_FLOAT, RUN).as_pointer()
-        source, target = (builder.bitcast(value, pointer) for value in values[:2])
+        source, target = (_vector_at(builder, value, RUN) for value in values[:2])
         scale, shift, low, high = (_broadcast(builder, value, RUN) for value in values[2:])
         scaled = builder.fmul(builder.load(source, align=4), scale, flags=("contract",))
         run = builder.fadd(scaled, shift, flags=("contract",))
@@ -172,31 +173,62 @@ def splat(_: Any, value: Any) -> Any:
     return _STRIP_TYPE(types.float32), generate
 
 
+def _multiply_add(builder: Any, *vectors: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+    fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
+    return builder.call(fused, vectors)
+
+
 @intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
         triples = zip(*(_registers(builder, value) for value in values), strict=True)
-        return _strip(builder, [builder.call(fused, triple) for triple in triples])
+        return _strip(builder, [_multiply_add(builder, *triple) for triple in triples])
 
     return _STRIP_TYPE(_STRIP_TYPE, _STRIP_TYPE, _STRIP_TYPE), generate
 
 
 @intrinsic
-def totals(_: Any, strip: Any) -> Any:
-    """The sum of each of the three registers."""
+def add_products(_: Any, sums: Any, left: Any, right: Any) -> Any:
+    """Add the products of two strips to LANES sums, lane by lane."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        kind = ir.FunctionType(_FLOAT, [_FLOAT, _VECTOR])
-        reduce = cgutils.get_or_insert_function(
-            builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32"
-        )
-        vectors = _registers(builder, values[0])
-        sums = [builder.call(reduce, [_FLOAT(-0.0), v], fastmath=("reassoc",)) for v in vectors]
-        return cgutils.pack_array(builder, sums)
+        address = _vector_at(builder, values[0])
+        total = builder.load(address, align=4)
+        for pair in zip(*(_registers(builder, strip) for strip in values[1:]), strict=True):
+            total = _multiply_add(builder, *pair, total)
+        builder.store(total, address, align=4)
 
-    return types.UniTuple(types.float32, REGISTERS)(_STRIP_TYPE), generate
+    return types.void(_POINTER, _STRIP_TYPE, _STRIP_TYPE), generate
+
+
+def _fold(builder: Any, left: Any, right: Any, first: list[int], distance: int) -> Any:
+    """Of two vectors end to end, the lanes `first` plus those that are `distance` further."""
+    kind = ir.VectorType(_INT32, len(first))
+    masks = (kind([lane + shift for lane in first]) for shift in (0, distance))
+    return builder.fadd(*(builder.shuffle_vector(left, right, mask) for mask in masks))
+
+
+@intrinsic
+def add_totals(_: Any, out: Any, pitch: Any, strips: Any) -> Any:
+    """Add the total of register i of strip j to out[i * pitch + j], for four strips."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        registers = [
+            _registers(builder, strip) for strip in cgutils.unpack_tuple(builder, values[2])
+        ]
+        # Shuffles are cheapest within groups of four lanes.
+        pairs = [group + lane for group in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
+        for index, (a, b, c, d) in enumerate(zip(*registers, strict=True)):
+            halves = _fold(builder, a, b, pairs, 1), _fold(builder, c, d, pairs, 1)
+            sums = _fold(builder, *halves, pairs, 1)
+            while (half := sums.type.count // 2) >= 4:
+                sums = _fold(builder, sums, sums, list(range(half)), half)
+            row = builder.gep(values[0], [builder.mul(values[1], values[1].type(index))])
+            address = _vector_at(builder, row, 4)
+            builder.store(builder.fadd(builder.load(address, align=4), sums), address, align=4)
+
+    return types.void(_POINTER, types.intp, types.UniTuple(_STRIP_TYPE, 4)), generate
 
 
 @intrinsic
