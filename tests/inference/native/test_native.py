@@ -8,19 +8,18 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests.inference.runtimes.comparing import (
-    FLOAT16,
     FLOAT32,
+    INTEGERS,
     assert_same_candidates,
     needs_native,
     seeded_model,
 )
-from tests.support import write
-from yolo_ghost import InputError
+from tests.support import PORTRAIT, write
+from yolo_ghost import Detector, InputError
+from yolo_ghost.core.boxes import pairwise_iou
 from yolo_ghost.core.spec import ModelSpec
-from yolo_ghost.core.storage import bundled_model
-from yolo_ghost.inference.runtimes.base import Compute
+from yolo_ghost.core.storage import BUNDLED_MODELS, bundled_model
 from yolo_ghost.inference.runtimes.choice import open_runtime
-from yolo_ghost.inference.runtimes.graph import open_graph
 
 pytestmark = needs_native
 EXPORT = bundled_model().with_suffix(".onnx")
@@ -34,20 +33,15 @@ def lean(tmp_path_factory):
 @pytest.fixture
 def native():
     runtime = open_runtime(None, "native")
-    runtime._threads = 3
+    runtime.streams = 3
     return runtime
 
 
-@pytest.mark.parametrize(
-    ("lanes", "precision", "tolerance"),
-    [(8, "auto", FLOAT16), (8, "float32", FLOAT32), (16, "auto", FLOAT32)],
-)
-def test_each_kind_of_code_from_many_threads(lanes, precision, tolerance, lean, random):
-    """LLVM splits vectors that are wider than the CPU's, so each kind runs on any CPU."""
-    from yolo_ghost.inference.runtimes.native import open_native
-
-    runtime = open_native(open_graph(lean), Compute(precision=precision), lanes)
-    runtime._threads = 3
+@pytest.mark.parametrize(("precision", "tolerance"), [("auto", INTEGERS), ("float32", FLOAT32)])
+def test_both_precisions_from_many_threads(precision, tolerance, lean, random):
+    runtime = open_runtime(lean, "native", precision=precision)
+    assert runtime.executable.program.integers == (precision == "auto")
+    runtime.streams = 3
     shapes = (32, 1024), (448, 32), (416, 416), (64, 64)
     assert_same_candidates(runtime, open_runtime(lean, "torch", "cpu"), random, tolerance, shapes)
     images = [random.integers(0, 256, (32 * (1 + n % 5), 96, 3), np.uint8) for n in range(60)]
@@ -57,16 +51,32 @@ def test_each_kind_of_code_from_many_threads(lanes, precision, tolerance, lean, 
         assert all(map(np.array_equal, found, runtime([image], True)[0]))
 
 
-@pytest.mark.parametrize("depth", [24, 160, 4096])
-def test_integer_sums_cannot_overflow(depth, random):
-    from yolo_ghost.inference.native.integer import quantise_weights
+def test_conf_leaves_out_exactly_the_candidates_below_it(native, random):
+    image, other = random.integers(0, 256, (2, 96, 160, 3), np.uint8)
+    (every,) = native([image])
+    for conf in (*np.sort(every.objectness)[[0, 500, -1]].tolist(), 1):
+        native([other])
+        (found,) = native([image], conf=conf)
+        for some, whole in zip(found, every, strict=True):
+            assert np.array_equal(some, whole[every.objectness >= conf])
 
-    matrix = np.vstack(
-        [random.normal(size=depth), np.ones(depth), np.eye(depth)[0], np.zeros(depth)]
-    )
-    integers, scales, largest_input = quantise_weights(matrix)
-    assert (np.abs(integers.astype(int)).sum(1) * (largest_input + 1) < 2**31).all()
-    assert np.abs(integers * scales[:, None] - matrix).max() < 0.005
+
+@pytest.mark.parametrize("name", BUNDLED_MODELS)
+def test_integers_find_what_floats_find_in_a_photo(name):
+    detector = Detector(name, "native")
+    assert detector.runtime.executable.program.integers
+    found, wanted = detector(PORTRAIT), Detector(name, "onnxruntime")(PORTRAIT)
+    assert found.labels[0] == wanted.labels[0]
+    assert found.scores[0] == pytest.approx(wanted.scores[0], abs=0.03)
+    assert pairwise_iou(found.xyxy[:1], wanted.xyxy[:1])[0, 0] > 0.9
+
+
+def test_gates_and_residuals_are_not_copied():
+    from yolo_ghost.inference.native.fusion import fuse
+    from yolo_ghost.inference.native.plan import Plan
+
+    fuse(plan := Plan(EXPORT.read_bytes()))
+    assert not [step for step in plan.steps if step.kind == "copy" and not step.out.exposed]
 
 
 def test_a_list_may_hold_a_larger_image_after_a_smaller(native, random):
@@ -77,13 +87,13 @@ def test_a_list_may_hold_a_larger_image_after_a_smaller(native, random):
 
 @pytest.mark.parametrize("shape", [(64, 64), (64, 64, 1), (64, 64, 4), (64, 48, 3), (0, 64, 3)])
 def test_other_shapes_never_reach_the_machine_code(native, shape):
-    native._entry = None
+    native.executable._entry = None
     with pytest.raises(InputError, match="multiples of 32, not uint8 of shape"):
         native([np.zeros(shape, np.uint8)])
 
 
 def test_other_types_never_reach_the_machine_code(native):
-    native._entry = None
+    native.executable._entry = None
     with pytest.raises(InputError, match="not float32"):
         native([np.zeros((64, 64, 3), np.float32)])
 
@@ -110,7 +120,7 @@ def test_it_runs_an_onnx_export_under_any_name(random):
     path = write("mine.onnx", EXPORT.read_bytes())
     runtime = open_runtime(path)
     assert runtime.name == "native"
-    assert_same_candidates(runtime, open_runtime(path, "onnxruntime"), random, FLOAT16)
+    assert_same_candidates(runtime, open_runtime(path, "onnxruntime"), random, INTEGERS)
 
 
 def first(model, operator):
@@ -154,10 +164,11 @@ EDITS = {
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edited_graph_is_not_compiled(edit):
     from yolo_ghost.inference.native.compiler import compile_graph
+    from yolo_ghost.inference.native.target import Target
 
     model = onnx.load(EXPORT)
     EDITS[edit](model)
-    assert compile_graph(model.SerializeToString(), 8, True) == b""
+    assert compile_graph(model.SerializeToString(), Target(256, False), True) == b""
 
 
 def test_a_spec_with_other_classes_than_the_graph_is_refused(monkeypatch):

@@ -30,7 +30,7 @@ HAS_NATIVE = "native" in runtimes_for(Path("a.safetensors"))
 FASTEST = "native" if HAS_NATIVE else "openvino"
 needs_native = pytest.mark.skipif(not HAS_NATIVE, reason="needs x86-64 Linux with AVX2")
 # The most that a score may be off, or a corner as a share of its box's longer side.
-FLOAT32, FLOAT16 = 1e-4, 0.01
+FLOAT32, FLOAT16, INTEGERS = 1e-4, 0.01, 0.15
 
 
 def seeded_model(name, path):

@@ -15,6 +15,7 @@ from tests.inference.runtimes.comparing import (
     FLOAT16,
     FLOAT32,
     HAS_NATIVE,
+    INTEGERS,
     SPECS,
     assert_same_candidates,
     seeded_model,
@@ -38,7 +39,8 @@ def test_every_runtime_equals_torch(name, tmp_path, random):
     automatic = open_runtime(path, device="cpu")
     if HAS_NATIVE and name in ("lean", "classic"):
         assert automatic.name == "native"
-        assert_same_candidates(automatic, reference, random, FLOAT16)
+        assert_same_candidates(automatic, reference, random, INTEGERS)
+        assert automatic.executable.program.integers
     else:
         assert automatic.name == "openvino"
 

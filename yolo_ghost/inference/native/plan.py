@@ -28,6 +28,8 @@ class Map:
     offset: int = 0
     # Part of an output, whose rows have no padding.
     exposed: bool = False
+    # A root that holds 16-bit integers: the one that stands for 1. Otherwise it holds floats.
+    one: int | None = None
 
     @property
     def root(self) -> "Map":
@@ -43,29 +45,61 @@ class Map:
 
     @property
     def pitch(self) -> int:
-        """The floats from one cell to the next."""
+        """The numbers from one cell to the next."""
         is_input = self.channels == 3 and self.stride == 1
         return self.root.channels if self.exposed or is_input else self.root.padded
+
+    @property
+    def number_bytes(self) -> int:
+        return 2 if self.root.one else 4
+
+    def overlaps(self, other: "Map") -> bool:
+        apart = (
+            self.start + self.channels <= other.start or other.start + other.channels <= self.start
+        )
+        return self.root is other.root and not apart
 
 
 @dataclass(eq=False)
 class Step:
     kind: StepKind
-    source: Map
+    # Only a 1x1 convolution has several, whose channels follow each other in its weights.
+    sources: list[Map]
     out: Map
     weight: Floats | None = None
     bias: Floats | None = None
     size: int = 1
     # Element-wise operators on the result: an ONNX name, and a map, an array or None.
+    # "Shrink" is a "Mul" by constants from 0 to 1, which integers can do.
     tail: list[tuple[str, Any]] = field(default_factory=list)
+    # For a 1x1 convolution: a single cell for each source, that it is multiplied by as it is read.
+    gates: list[Map] = field(default_factory=list)
+    # For a depthwise convolution: a copy of its source, which is made in the same pass.
+    rider: "Step | None" = None
+    # With this map, only the cells in which one of its values reaches `conf` are computed.
+    objectness: Map | None = None
+    # None of the sources' values is negative.
+    unsigned: bool = False
+    # The source's faint channels have been scaled up.
+    equalised: bool = False
 
     @property
-    def is_rectified(self) -> bool:
-        return self.tail[-1][0] in ("Relu", "Clip") if self.tail else self.kind == "pool"
+    def source(self) -> Map:
+        return self.sources[0]
+
+    @property
+    def operators(self) -> list[str]:
+        return [name for name, _ in self.tail]
 
     @property
     def reads(self) -> list[Map]:
-        return [self.source, *(operand for _, operand in self.tail if isinstance(operand, Map))]
+        operands = [*(operand for _, operand in self.tail), self.objectness]
+        riders = self.rider.reads if self.rider else []
+        return [*self.sources, *self.gates, *(x for x in operands if isinstance(x, Map)), *riders]
+
+    @property
+    def parts(self) -> list["Step"]:
+        return [self, self.rider] if self.rider else [self]
 
 
 class Plan:
@@ -90,9 +124,20 @@ class Plan:
             require(source.stride != POOLED, f"{kind} of a single cell")
         if kind in ("pointwise", "depthwise", "pool"):
             require(source.channels % CHANNEL_GRAIN == 0, "channels that are not padded")
-        self.steps.append(Step(kind, source, Map(channels, stride), *rest))
+        unsigned = kind != "pixels" and self._is_rectified(source)
+        self.steps.append(Step(kind, [source], Map(channels, stride), *rest))
+        self.steps[-1].unsigned = unsigned
         require(stride <= STRIDES[-1] and self.steps[-1].size < SLACK_CELLS, "too wide a reach")
         return self.steps[-1].out
+
+    def _is_rectified(self, x: Map) -> bool:
+        return all(
+            step.operators[-1] in ("Relu", "Clip")
+            if step.tail
+            else step.unsigned and step.kind in ("pool", "mean", "copy")
+            for step in self.steps
+            if step.out.overlaps(x)
+        )
 
     def _translate(self, node: Any) -> Any:
         x, *others = (self._values[name] for name in node.input if name)
@@ -119,8 +164,7 @@ class Plan:
                 require(list(weight.shape[2:]) == settings["kernel_shape"], "its kernel's shape")
                 return self._conv(x, weight, bias, settings["strides"][0], settings["group"])
             case "MaxPool":
-                makers = [step for step in self.steps if step.out.root is x.root]
-                require(all(step.is_rectified for step in makers), "pooling of negative values")
+                require(self._is_rectified(x), "pooling of negative values")
                 size = settings["kernel_shape"][0]
                 return self._step("pool", x, x.channels, x.stride, None, None, size)
             case "GlobalAveragePool":
@@ -153,7 +197,7 @@ class Plan:
         require(weight.shape[:2] == (len(bias), x.channels / max(groups, 1)), "its weights' shape")
         if groups == len(weight) == x.channels:
             return self._step("depthwise", x, x.channels, x.stride * stride, weight, bias, size)
-        if groups == 1 and (x.stride == 1 or size == stride == 1):
+        if groups == 1 and (size, stride) == ((3, 2) if x.stride == 1 else (1, 1)):
             kind: StepKind = "stem" if x.stride == 1 else "pointwise"
             return self._step(kind, x, len(weight), x.stride * stride, weight, bias, size)
         raise UnsupportedError("dense and grouped convolutions")

@@ -2,31 +2,44 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
-from yolo_ghost.core.boxes import Floats
-from yolo_ghost.core.spec import CHANNEL_GRAIN
-from yolo_ghost.inference.native.abi import CONSTANTS, HEIGHT, WIDTH
-from yolo_ghost.inference.native.emitter import FLOAT, Emitter, Value
+from yolo_ghost.inference.native.abi import CONF, CONSTANTS, HEIGHT, LINE, WIDTH
+from yolo_ghost.inference.native.emitter import BYTE, FLOAT, INT32, WORD, Emitter, Value
+from yolo_ghost.inference.native.instructions import times_fraction
 from yolo_ghost.inference.native.plan import POOLED, Map, Step
+from yolo_ghost.inference.native.quantise import ONE, fractions
+from yolo_ghost.inference.native.target import Target
 
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "Relu": lambda x: x.at_least(0),
-    "Clip": lambda x: x.at_least(0).at_most(6),
+    "Clip": lambda x: x.at_least(0).at_most(6 if x.element == FLOAT else 6 * ONE),
     "HardSigmoid": lambda x: x.multiply_add(1 / 6, 0.5).at_least(0).at_most(1),
-    "Sigmoid": lambda x: x.code.filled(1, x.lanes) / ((x * -1).exp() + 1),
+    "Sigmoid": lambda x: x.constant(1) / ((x * -1).exp() + 1),
     "Exp": Value.exp,
 }
-# A cache line, in floats.
-LINE = 16
-# Every panel of weights is used on this many cells, while their inputs are in the nearest cache.
-BLOCK_CELLS = 48
-# A run of equal panels of output channels: its first channel, the count, and each vector's lanes.
-Run = tuple[int, int, tuple[int, ...]]
+_ELEMENTS = {"float32": FLOAT, "int32": INT32, "int16": WORD}
+# The lanes of each vector in a group of output channels that are computed together.
+Panel = tuple[int, ...]
+# A run of equal panels: its first channel, the count, and the panel.
+Run = tuple[int, int, Panel]
+Channel = Value | int
+
+
+def offsets(panel: Panel) -> list[tuple[int, int]]:
+    """Each vector's first channel within the panel, and its lanes."""
+    return list(zip(accumulate(panel, initial=0), panel, strict=False))
+
+
+def element_of(x: Map) -> Any:
+    return WORD if x.root.one else FLOAT
+
+
+def _as_floats(vector: Value, one: int | None) -> Value:
+    return vector.to(FLOAT) * (1 / one) if one else vector
 
 
 class StepContext:
@@ -38,58 +51,60 @@ class StepContext:
         step: Step,
         places: dict[Map, int],
         constants: bytearray,
-        lanes: int,
-        integers: bool,
+        target: Target,
     ) -> None:
-        self.code, self.step, self.lanes = code, step, lanes
-        self.integers = integers
+        self.code, self.step, self.target = code, step, target
         self._table, self._share, self._shares = code.arguments
         self._constants = constants
+        self._constants_start = self.address(CONSTANTS, BYTE)
         self._starts = {
             x: self._start(x.root, places[x.root]) + x.start
             for x in (*step.reads, step.out)
             if x.root in places
         }
-        self._tail = [
-            (name, self.constant(self.padded(x.ravel())) if isinstance(x, np.ndarray) else x)
-            for name, x in step.tail
-        ]
+        self._tail = [(name, self._operand(name, x)) for name, x in step.tail]
+        self.rider = step.rider and StepContext(code, step.rider, places, constants, target)
+
+    def _operand(self, name: str, x: Any) -> Any:
+        if not isinstance(x, np.ndarray):
+            return x
+        return self.constant(self.padded(fractions(x) if name == "Shrink" else x.ravel()))
 
     def _start(self, root: Map, place: int) -> Value:
         """Maps are centred in their buffer, so each half of it stays in one thread's cache."""
-        if root.exposed:
-            return self.address(place)
-        return self.address(place) + self.cells(root) * root.pitch // (2 * LINE) * -LINE
+        start, line = self.address(place, element_of(root)), LINE // root.number_bytes
+        return (
+            start if root.exposed else start + self.cells(root) * root.pitch // (2 * line) * -line
+        )
 
     def _entry(self, index: int) -> Value:
         return Value(self.code, self.code.ir.load((self._table + index).raw))
 
-    def address(self, index: int, element: object = FLOAT) -> Value:
-        pointer = self.code.ir.inttoptr(self._entry(index).raw, ir.PointerType(element))
+    def address(self, index: int, element: Any) -> Value:
+        pointer = self.code.ir.inttoptr(self._entry(index).raw, element.as_pointer())
         return Value(self.code, pointer)
 
-    def padded(self, values: Floats) -> Floats:
+    def lanes(self, x: Map) -> int:
+        """How many of a map's numbers fill a register."""
+        return self.target.bits // 8 // x.number_bytes
+
+    def padded(self, values: Any) -> Any:
         """With zeros for the output's padding channels, along the first axis."""
         missing = self.step.out.padded - len(values)
         return np.pad(values, [(0, missing)] + [(0, 0)] * (values.ndim - 1))
 
-    def constant(self, values: Floats) -> Value:
-        self._constants += bytes(-len(self._constants) % (4 * LINE))
-        start = len(self._constants) // 4
-        self._constants += values.astype(np.float32).tobytes()
-        return self.address(CONSTANTS) + start
+    def constant(self, values: Any) -> Value:
+        """Zeros follow it up to the next cache line, so a last vector may be wider than it."""
+        start = len(self._constants)
+        self._constants += values.tobytes()
+        self._constants += bytes(-len(self._constants) % LINE)
+        return (self._constants_start + start).viewed(_ELEMENTS[values.dtype.name])
 
-    def packed(self, matrix: Floats, runs: list[Run]) -> Value:
-        """A row for each padded output, laid panel by panel in the order in which it is read."""
+    def packed(self, matrix: Any, runs: list[Run]) -> Value:
+        """A row for each output, laid panel by panel in the order in which it is read."""
         ends = np.cumsum([sum(panel) for _, count, panel in runs for _ in range(count)])
-        panels = np.split(matrix, ends[:-1])
+        panels = np.split(np.pad(matrix, [(0, ends[-1] - len(matrix)), (0, 0)]), ends[:-1])
         return self.constant(np.concatenate([rows.T.ravel() for rows in panels]))
-
-    @property
-    def used_inputs(self) -> int:
-        """An even number of input channels. The padding after them has no weights."""
-        assert self.step.weight is not None
-        return int(max(np.flatnonzero(self.step.weight.any((0, 2, 3))), default=0)) // 2 * 2 + 2
 
     def extent(self, x: Map) -> tuple[Value, Value]:
         """Rows and columns."""
@@ -113,14 +128,22 @@ class StepContext:
     def at(self, x: Map, cell: Value | int) -> Value:
         return self._starts[x] + (0 if x.stride == POOLED else self.code.number(cell) * x.pitch)
 
-    def panels(self, most_vectors: int) -> list[Run]:
+    def if_wanted(self, cell: Value) -> AbstractContextManager[Any]:
+        """Skips a cell that cannot hold a detection."""
+        if not (objectness := self.step.objectness):
+            return nullcontext()
+        builder, lanes = self.code.ir, objectness.channels
+        conf = (self._table + CONF).viewed(FLOAT).broadcast(lanes)
+        passes = builder.fcmp_ordered(">=", self.at(objectness, cell).load(lanes).raw, conf.raw)
+        return builder.if_then(Value(self.code, passes).largest())
+
+    def panels(self, most_vectors: int, lanes: int) -> list[Run]:
         """The output's channels. A last vector that is only partly stored gets its own run."""
-        out = self.step.out
-        whole, rest = divmod(out.padded, self.lanes)
-        widths = [self.lanes] * whole + [CHANNEL_GRAIN] * (rest // CHANNEL_GRAIN)
+        whole, rest = divmod(self.step.out.padded, lanes)
+        widths = [lanes] * whole + ([2 ** (rest - 1).bit_length()] if rest else [])
         count = -(-len(widths) // most_vectors)
         panels = [tuple(panel.tolist()) for panel in np.array_split(widths, count)]
-        ragged = out.exposed and out.channels < out.padded
+        ragged = self._stored_channels < sum(widths)
         runs, first = [], 0
         keys = [(panel, ragged and index == count - 1) for index, panel in enumerate(panels)]
         for (panel, _), alike in groupby(keys):
@@ -128,11 +151,16 @@ class StepContext:
             first += runs[-1][1] * sum(panel)
         return runs
 
-    def vectors(self) -> Iterator[tuple[Value | int, int]]:
+    @property
+    def _stored_channels(self) -> int:
+        out = self.step.out
+        return out.channels if out.exposed else out.padded
+
+    def vectors(self, lanes: int) -> Iterator[tuple[Channel, int]]:
         """Loops over the output's channels, a vector at a time: the channel, and the lanes."""
-        for first, count, (lanes,) in self.panels(1):
-            with self.repeat(first, count, lanes) as channel:
-                yield channel, lanes
+        for first, count, (width,) in self.panels(1, lanes):
+            with self.repeat(first, count, width) as channel:
+                yield channel, width
 
     def repeat(self, first: int, count: int, width: int) -> AbstractContextManager[Any]:
         """A loop over channels. With one round, the channel stays a Python number."""
@@ -140,16 +168,41 @@ class StepContext:
             return nullcontext(first)
         return self.code.loop(first, first + count * width, width)
 
-    def finish(self, result: Value, cell: Value | int, channel: Value | int) -> None:
-        """Run the step's tail on one vector of results, and store it."""
+    def finish(
+        self, result: Value, cell: Value | int, channel: Channel, one: int | None = ONE
+    ) -> None:
+        """Run the step's tail on one vector of results, and store it.
+
+        The results are floats, or words in which `one` stands for 1.
+        """
+        one = None if result.element == FLOAT else one
         for name, operand in self._tail:
+            adds_words = name == "Add" and isinstance(operand, Map) and operand.root.one == ONE
+            if not (one == ONE and (adds_words or name in ("Relu", "Clip", "Shrink"))):
+                result, one = _as_floats(result, one), None
             if name in _FUNCTIONS:
                 result = _FUNCTIONS[name](result)
-                continue
-            start = self.at(operand, cell) if isinstance(operand, Map) else operand
-            other = result if start is None else (start + channel).load(result.lanes)
-            result = result + other if name == "Add" else result * other
-        out, lanes = self.step.out, result.lanes
-        if out.exposed and isinstance(channel, int):
-            lanes = min(lanes, out.channels - channel)
+            elif name == "Shrink":
+                result = times_fraction(self.target, result, (operand + channel).load(result.lanes))
+            elif one:
+                result = result.add_saturated((self.at(operand, cell) + channel).load(result.lanes))
+            else:
+                other = self._floats_of(operand, cell, channel, result.lanes) if operand else result
+                result = result + other if name == "Add" else result * other
+        self.store(result, cell, channel, one)
+
+    def _floats_of(self, x: Map | Value, cell: Value | int, channel: Channel, lanes: int) -> Value:
+        if isinstance(x, Value):
+            return (x + channel).load(lanes)
+        return _as_floats((self.at(x, cell) + channel).load(lanes), x.root.one)
+
+    def store(
+        self, result: Value, cell: Value | int, channel: Channel, one: int | None = None
+    ) -> None:
+        out, lanes = self.step.out, None
+        if one != out.root.one:
+            result = _as_floats(result, one)
+            result = (result * out.root.one).rounded().saturated(WORD) if out.root.one else result
+        if isinstance(channel, int):
+            lanes = min(result.lanes, self._stored_channels - channel)
         (self.at(out, cell) + channel).store(result, lanes)
