@@ -1,6 +1,7 @@
 """Which images a batch has, and its shape."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ import torch
 from PIL import Image
 
 from tests.support import truth
+from yolo_ghost.core.concurrency import FORKS
 from yolo_ghost.core.spec import ModelSpec
 from yolo_ghost.core.structures import Record
 from yolo_ghost.data.dataset import open_dataset
 from yolo_ghost.training.batches import BatchDataset, BatchKey
+from yolo_ghost.training.image_store import ImageStore
 from yolo_ghost.training.recipe import Recipe
 
 
@@ -75,3 +78,25 @@ def test_images_of_rare_classes_are_drawn_more_often(few):
     drawn = np.array([batches._indices(epoch) for epoch in range(50)])
     assert (drawn >= 96).mean() == pytest.approx(12 / 108, abs=0.01)
     assert len(np.unique(drawn)) == 100
+
+
+@pytest.mark.parametrize(
+    ("compiled", "sides"), [(False, [64, 96, 128, 128]), (True, [64, 64, 64, 128])]
+)
+def test_images_grow_and_then_the_teacher_leaves(few, compiled, sides):
+    recipe = Recipe(batch=2, start_size=0.5, compile=compiled)
+    spec = ModelSpec(names=["a"], size=128)
+    batches = BatchDataset(open_dataset(few).splits["train"], spec, recipe, 0)
+    seen = [batches[BatchKey(0, progress)] for progress in (0, 0.35, 0.69, 0.7)]
+    assert [batch.pixels.shape[1] for batch in seen] == sides
+    assert [batch.taught for batch in seen] == [True, True, True, False]
+
+
+@pytest.mark.skipif(not FORKS, reason="only forked workers share the cache")
+def test_an_image_that_a_worker_decoded_is_not_read_again(random):
+    pixels = random.integers(256, size=(20, 30, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save("a.png")
+    images = ImageStore(["a.png"], (64, 64), 2**20)
+    list(torch.utils.data.DataLoader(images, None, num_workers=1))
+    Path("a.png").unlink()
+    assert np.array_equal(images[0], pixels)

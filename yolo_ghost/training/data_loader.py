@@ -41,12 +41,12 @@ def image_cache_bytes(workers: int, processes: int = 1) -> int:
     return usable_memory() // (3 * processes) if FORKS or not workers else 0
 
 
-def workers_with_room(workers: int, batch_bytes: int) -> int:
+def workers_with_room(workers: int, batch_bytes: int, processes: int = 1) -> int:
     """As many as can keep their batches in half of this process's part of the shared memory."""
     room = usable_memory()
     if os.path.isdir(SHARED_MEMORY):
         room = min(room, shutil.disk_usage(SHARED_MEMORY).free)
-    batches = room // (2 * int(os.environ.get("LOCAL_WORLD_SIZE", "1")) * batch_bytes)
+    batches = room // (2 * processes * batch_bytes)
     return max(0, min(workers, (batches - 1) // PREFETCHED))
 
 
@@ -69,10 +69,10 @@ class _Attempts(Dataset[Any]):
 
 
 def load_batches(
-    batches: Any, keys: Iterable[Any], workers: int, device: torch.device
+    batches: Any, keys: Iterable[Any], workers: int, device: torch.device, processes: int = 1
 ) -> Generator[Any, None, None]:
     """`batches` gives a whole batch for each key, of at most `batches.most_bytes`."""
-    workers = workers_with_room(workers, batches.most_bytes)
+    workers = workers_with_room(workers, batches.most_bytes, processes)
     loader = DataLoader(
         _Attempts(batches),
         None,

@@ -84,7 +84,8 @@ class EpochLoop(StepLoop):
             self._estimate_validation()
         keys = (BatchKey(step, schedule.expected(step)) for step in itertools.count(schedule.step))
         self._clock = time.monotonic()
-        self.run_steps(load_batches(self.batches, keys, workers, self.ranks.device))
+        device, processes = self.ranks.device, self.ranks.local_world_size
+        self.run_steps(load_batches(self.batches, keys, workers, device, processes))
 
     def step(self, batch: Batch) -> None:
         self._leave_out(batch.unreadable)

@@ -113,7 +113,7 @@ class Trainer:
         if (frozen, taught) not in self._models:
             stages = STAGES if frozen else self.recipe.frozen_stages or 0
             trainable = _TrainableNetwork(self.network, stages, self.adapters if taught else None)
-            model = self.ranks.wrap_ddp(trainable)
+            model: Any = self.ranks.wrap_ddp(trainable)
             if self.recipe.compile:
                 model = torch.compile(model, mode="reduce-overhead", dynamic=False)
             self._models = {(frozen, taught): model}
