@@ -9,6 +9,7 @@ from yolo_ghost.inference.timing import measure_speeds
 
 EXPORTS = {
     "ONNX on ONNX Runtime": ("float.onnx", "onnxruntime", {"format": "onnx"}),
+    "ONNX, `--static`, on OpenVINO": ("static.onnx", "auto", {"format": "onnx", "static": True}),
     "OpenVINO, `--half`": ("half.xml", "auto", {"format": "openvino", "half": True}),
     "ncnn": ("float.param", "auto", {"format": "ncnn"}),
     "OpenVINO, `--int8`": ("int8.xml", "auto", {"format": "openvino", "int8": True}),

@@ -16,6 +16,7 @@ import yolo_ghost
 from tests.support import QUICK
 from yolo_ghost.media.drawing import class_colour
 from yolo_ghost.media.images import read_image
+from yolo_ghost.media.signature import is_signed
 from yolo_ghost.models.weights.file import read_state
 from yolo_ghost.training import loop, tensorboard_log
 from yolo_ghost.training.batch_picture import batch_picture
@@ -41,6 +42,7 @@ def test_a_run_that_its_callback_stops_or_breaks_resumes_to_the_same_weights(few
     first = yolo_ghost.train(few, out="run", on_epoch=lambda _: np.True_, **SHORT)
     assert (first.stopped, first.epochs, first.best_epoch) == (True, 1, 1)
     assert first.onnx.exists() and read_image("run/batch.jpg").width > 4 * 32
+    assert is_signed(Path("run/batch.jpg"))
     with pytest.raises(ZeroDivisionError):
         yolo_ghost.train(out="run", resume=True, on_epoch=lambda _: 1 / 0)
     assert not first.onnx.exists()
