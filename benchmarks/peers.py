@@ -12,6 +12,7 @@ EXPORTS = {
     "openvino": {"format": "openvino"},
     "openvino int8": {"format": "openvino", "int8": True},
     "openvino batch 4": {"format": "openvino", "dynamic": True, "batch": 4},
+    "openvino int8 batch 4": {"format": "openvino", "int8": True, "dynamic": True, "batch": 4},
     "onnxruntime": {"format": "onnx"},
 }
 

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import yaml
 
 import yolo_ghost
 from benchmarks import harness, inputs
 from benchmarks.harness import (
+    ROOT,
     SIZE,
     WORK,
     apart,
@@ -25,21 +27,29 @@ from benchmarks.harness import (
     take_turns,
     watch,
 )
-from benchmarks.peers import peer_file
+from benchmarks.peers import PEERS, peer_file
+from benchmarks.versions import compare_versions
 from yolo_ghost.core.privacy import import_quietly
 from yolo_ghost.inference.prediction import PredictionRun
 from yolo_ghost.inference.runtimes.choice import model_file
 from yolo_ghost.media.sources import expand
 
 SQUARE, PHOTO, WIDE = (SIZE, SIZE), (320, SIZE), (256, SIZE)
-OURS = ["ours auto", "ours openvino", "ours onnxruntime", "classic auto"]
-FASTEST = [
-    "yolo26n openvino",
-    "yolo26n openvino int8",
-    "yolo26n openvino batch 4",
+OURS = "ours auto"
+# YOLO26n's fastest set-ups, for one image at a time and for many.
+SINGLE = ["yolo26n openvino", "yolo26n openvino int8"]
+BATCHED = ["yolo26n openvino batch 4", "yolo26n openvino int8 batch 4"]
+OTHERS = [
+    "ours float32",
+    "ours openvino",
+    "ours onnxruntime",
+    "g-ghostnet auto",
+    "ghostnet-classic auto",
     "yolo11n openvino",
+    "yolo26n onnxruntime",
+    "yolo26n default",
 ]
-OTHERS = ["yolo26n onnxruntime", "yolo26n default"]
+OTHER_SETUPS = "other set-ups"
 DRAWINGS = WORK / "drawings"
 
 
@@ -52,16 +62,18 @@ class Task(NamedTuple):
 
 
 @cache
-def our_detector(model: Path, runtime: str) -> Any:
-    return yolo_ghost.Detector(model, runtime, "cpu")
+def our_detector(model: Path, setup: str) -> Any:
+    if setup == "float32":
+        return yolo_ghost.Detector(model, device="cpu", precision="float32")
+    return yolo_ghost.Detector(model, setup, "cpu")
 
 
 def time_ours(model: Path, runtime: str, task: Task) -> float:
     detector = our_detector(model, runtime)
     if task.kind == "network":
-        return median_milliseconds(
-            partial(detector.runtime, [cv2.resize(cv2.imread(str(task.source)), SQUARE)]), 20
-        )
+        image = cv2.resize(cv2.imread(str(task.source), cv2.IMREAD_COLOR_RGB), SQUARE)
+        conf = detector.selection().conf
+        return median_milliseconds(partial(detector.runtime, [image], conf=conf), 20)
     if task.kind == "frame":
         return median_milliseconds(
             partial(detector, cv2.imread(str(task.source), cv2.IMREAD_COLOR_RGB)), 20
@@ -134,11 +146,43 @@ def time_peer(path: Path, batch: int, task: Task) -> float:
     return 1000 * (time.perf_counter() - started) / count
 
 
-def classic_model(sample: Path) -> Path:
-    out = WORK / "classic"
-    return yolo_ghost.train(
-        sample, cfg="ghostnet-classic", out=out, epochs=1, batch=4, resume=True
-    ).best
+def untrained_model(cfg: str, sample: Path) -> Path:
+    """Another of our networks, with random weights as the peers have."""
+    from yolo_ghost.core.spec import ModelSpec
+    from yolo_ghost.models.network import Network
+    from yolo_ghost.models.weights.file import write_weights
+
+    names = yaml.safe_load(sample.read_text())["names"]
+    path = WORK / f"{cfg}-{len(names)}.safetensors"
+    if not path.exists():
+        architecture = yaml.safe_load((ROOT / f"cfg/{cfg}.yaml").read_text())["model"]
+        spec = ModelSpec(names=names, architecture=architecture)
+        write_weights(path, spec, Network(spec).state_dict())
+    return path
+
+
+def measure_tasks(
+    tasks: dict[str, Task], model: Path, sample: Path, rounds: int
+) -> dict[str, dict[str, float]]:
+    """Each contender keeps one process, and has one turn to warm up."""
+    results = {}
+    with ExitStack() as stack:
+        process_of = cache(lambda _: stack.enter_context(harness.own_process()))
+
+        def measure(name: str, task: Task) -> float:
+            shutil.rmtree(DRAWINGS, ignore_errors=True)
+            (network, setup), submit = name.split(" ", 1), process_of(name).submit
+            if network in PEERS:
+                path = submit(peer_file, network, setup, task.shape, sample).result()
+                return submit(time_peer, path, 4 if "batch" in setup else 1, task).result()
+            path = model if network == "ours" else submit(untrained_model, network, sample).result()
+            return submit(time_ours, path, setup, task).result()
+
+        for title, task in tasks.items():
+            measures = {name: partial(measure, name, task) for name in task.contenders}
+            take_turns(measures, 1)
+            results[title] = take_turns(measures, rounds)
+    return results
 
 
 def cold_starts(model: Path, photo: Path, sample: Path, rounds: int) -> None:
@@ -174,6 +218,7 @@ def main() -> None:
     )
     parser.add_argument("--video", type=Path, required=True)
     parser.add_argument("--model")
+    parser.add_argument("--before", type=Path, help="a checkout of an earlier version, to compare")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="run the rows whose name matches this pattern")
     options = parser.parse_args()
@@ -185,15 +230,9 @@ def main() -> None:
         for how in ((48, (640, 480)), (8, (4000, 3000)), (8, (640, 640)))
     )
     frame, photo = inputs.images_of(square) / "0.jpg", inputs.images_of(small) / "0.jpg"
-    singles = [name for name in FASTEST if "batch" not in name]
     tasks = {
-        "network alone": Task(
-            "network",
-            SQUARE,
-            [*OURS, *singles, "yolo26n onnxruntime", "yolo11n onnxruntime"],
-            frame,
-        ),
-        "640 x 640 frame": Task("frame", SQUARE, OURS + singles + OTHERS, frame),
+        "network alone": Task("network", SQUARE, [OURS, *SINGLE], frame),
+        "640 x 640 frame": Task("frame", SQUARE, [OURS, *SINGLE], frame),
     }
     sources = {
         "640 x 480 JPEGs": (inputs.images_of(small), PHOTO),
@@ -202,47 +241,28 @@ def main() -> None:
         "1080p video": (inputs.clip(options.video, 1920, 1080, 48), WIDE),
     }
     for name, (source, shape) in sources.items():
-        tasks[f"{name} to JSON"] = Task("files", shape, OURS[:2] + OURS[3:] + FASTEST, source)
-        tasks[f"{name}, drawn"] = Task("files", shape, OURS[:1] + FASTEST[:2], source, draw=True)
-    tasks["eval"] = Task(
-        "eval", SQUARE, OURS[:1] + FASTEST[:2], inputs.yolo_sample(options.data, 128)
-    )
+        tasks[f"{name} to JSON"] = Task("files", shape, [OURS, *SINGLE, *BATCHED], source)
+        tasks[f"{name}, drawn"] = Task("files", shape, [OURS, *SINGLE], source, draw=True)
+    tasks["eval"] = Task("eval", SQUARE, [OURS, *SINGLE], inputs.yolo_sample(options.data, 96))
+    tasks[OTHER_SETUPS] = Task("frame", SQUARE, [OURS, *OTHERS], frame)
     tasks = {name: task for name, task in tasks.items() if re.search(options.only, name)}
 
-    models = {"ours": model_file(options.model).absolute(), "classic": apart(classic_model, square)}
-    columns = OURS + FASTEST + OTHERS + ["yolo11n onnxruntime"]
-    results = {}
-    with ExitStack() as stack:
-        processes = {name: stack.enter_context(harness.own_process()) for name in columns}
-
-        def measure(name: str, task: Task) -> float:
-            shutil.rmtree(DRAWINGS, ignore_errors=True)
-            network, setup = name.split(" ", 1)
-            if network in models:
-                return processes[name].submit(time_ours, models[network], setup, task).result()
-            path = processes[name].submit(peer_file, network, setup, task.shape, small).result()
-            return (
-                processes[name].submit(time_peer, path, 4 if "batch" in setup else 1, task).result()
-            )
-
-        for title, task in tasks.items():
-            measures = {name: partial(measure, name, task) for name in task.contenders}
-            take_turns(measures, 1)
-            results[title] = take_turns(measures, options.rounds)
-
-    def lead(times: dict[str, float], peers: list[str]) -> str:
-        return f"{min(times[name] for name in peers if name in times) / times[OURS[0]]:.1f}x"
-
-    floats = [name for name in columns if name.startswith("yolo26n") and "int8" not in name]
-    rows = [
-        [title, *map(times.get, columns), lead(times, floats), lead(times, FASTEST)]
-        for title, times in results.items()
-    ]
-    print_table(
-        ["ms an image", *columns, "lead on float YOLO26n", "lead on the fastest peer"], rows
-    )
+    model = model_file(options.model).absolute()
+    results = measure_tasks(tasks, model, small, options.rounds)
+    others = results.pop(OTHER_SETUPS, {})
+    rows = []
+    for title, times in results.items():
+        floats = min(ms for name, ms in times.items() if name != OURS and "int8" not in name)
+        int8 = min(ms for name, ms in times.items() if "int8" in name)
+        leads = (f"{peer / times[OURS]:.2f}x" for peer in (floats, min(floats, int8)))
+        rows.append([title, times[OURS], floats, int8, *leads])
+    header = ["ms an image", "ours", "peer, float", "peer, int8", "lead on float", "on the fastest"]
+    print_table(header, rows)
+    print_table(["Other set-ups", "ms a 640 x 640 frame"], others.items())
     if re.search(options.only, "cold start"):
-        cold_starts(models["ours"], photo, small, options.rounds)
+        cold_starts(model, photo, small, options.rounds)
+    if options.before:
+        compare_versions(options.before.absolute(), photo, options.rounds)
 
 
 if __name__ == "__main__":
