@@ -44,6 +44,7 @@ OTHERS = [
     "ours openvino",
     "ours onnxruntime",
     "g-ghostnet auto",
+    "g-ghostnet onnxruntime",
     "ghostnet-classic auto",
     "yolo11n openvino",
     "yolo26n onnxruntime",

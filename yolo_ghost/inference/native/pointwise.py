@@ -127,9 +127,9 @@ class Convolution:
         assert step.weight is not None
         kind, pooled = _product_type(step), step.source.stride == POOLED
         cell_by_cell = pooled or step.objectness is not None
-        # Without VNNI, each vector of bytes takes two registers for its weights.
-        crowded = kind is ByteProduct and not target.vnni
-        sums = target.sums // 2 if crowded else target.sums
+        # Without VNNI, a product of integers needs registers of its own on its way to the sum.
+        crowded = kind is not FloatProduct and not target.vnni
+        sums = target.sums * (3 if kind is ByteProduct else 4) // 6 if crowded else target.sums
         vectors = 6 if cell_by_cell else 3 if kind is FloatProduct or crowded else target.sums // 6
         self.runs = context.panels(vectors, target.bits // 32)
         self.tile_cells = [
