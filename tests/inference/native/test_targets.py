@@ -19,6 +19,7 @@ from yolo_ghost.inference.native.target import Target, host_features, machine
 
 pytestmark = needs_native
 HOST = Target.of(host_features())
+OTHERS = sorted({Target(bits, vnni) for bits in (256, 512) for vnni in (False, True)} - {HOST})
 SHAPES = (32, 32), (96, 288), (224, 64)
 
 
@@ -55,17 +56,17 @@ def test_integers_are_close_to_floats_even_with_a_faint_channel(random):
     assert_like_onnxruntime(compiled(HOST), small_graph(), random, 0.04)
 
 
-@pytest.mark.parametrize("bits", [256, 512])
-def test_floats_of_either_width_are_exact(bits, random):
-    assert_like_onnxruntime(compiled(Target(bits, False), False), small_graph(), random, FLOAT32)
+def test_floats_of_the_other_width_are_exact(random):
+    """LLVM splits vectors that are wider than the CPU's."""
+    other = next(target for target in OTHERS if target.bits != HOST.bits)
+    assert_like_onnxruntime(compiled(other, False), small_graph(), random, FLOAT32)
 
 
-@pytest.mark.parametrize("vnni", [False, True])
-@pytest.mark.parametrize("bits", [256, 512])
-def test_every_target_gives_the_same_numbers(bits, vnni, random):
+@pytest.mark.parametrize("target", OTHERS, ids=str)
+def test_every_target_gives_the_same_numbers(target, random):
     for shape in SHAPES:
         image = random.integers(0, 256, (*shape, 3), np.uint8)
-        found = compiled(Target(bits, vnni, portable=True))(image, 3)
+        found = compiled(target._replace(portable=True))(image, 3)
         assert all(map(np.array_equal, found, compiled(HOST)(image)))
 
 
