@@ -199,6 +199,7 @@ def cold_starts(model: Path, photo: Path, sample: Path, rounds: int) -> None:
             "import sys; sys.modules['openvino_telemetry'] = None; "
             f"from ultralytics import YOLO; {call}",
         ]
+    watch(*commands["ours"])
     memory = {name: watch(*words)[1] for name, words in commands.items()}
     seconds = take_turns(
         {name: lambda words=words: watch(*words)[0] for name, words in commands.items()}, rounds
@@ -258,8 +259,10 @@ def main() -> None:
         leads = (f"{peer / times[OURS]:.2f}x" for peer in (floats, min(floats, int8)))
         rows.append([title, times[OURS], floats, int8, *leads])
     header = ["ms an image", "ours", "peer, float", "peer, int8", "lead on float", "on the fastest"]
-    print_table(header, rows)
-    print_table(["Other set-ups", "ms a 640 x 640 frame"], others.items())
+    if rows:
+        print_table(header, rows)
+    if others:
+        print_table(["Other set-ups", "ms a 640 x 640 frame"], others.items())
     if re.search(options.only, "cold start"):
         cold_starts(model, photo, small, options.rounds)
     if options.before:

@@ -15,14 +15,16 @@ image = cv2.resize(cv2.imread(sys.argv[2], cv2.IMREAD_COLOR_RGB), ({size}, {size
 times = []
 for _ in range(40):
     started = time.thread_time()
-    runtime([image], True, {conf})
+    runtime([image], True, **{options})
     times.append(time.thread_time() - started)
 print(1000 * min(times))
 """
 
 
 def _network(checkout: Path, model: Path, photo: Path, conf: float | None) -> float:
-    command = [sys.executable, "-c", ONE_THREAD.format(size=SIZE, conf=conf), model, photo]
+    """Up to 0.5.0, native computes every candidate, and 0.4.0's takes no `conf`."""
+    options = {"conf": conf} if checkout == ROOT else {}
+    command = [sys.executable, "-c", ONE_THREAD.format(size=SIZE, options=options), model, photo]
     return float(subprocess.check_output(command, cwd=checkout))
 
 
@@ -31,7 +33,7 @@ def _cold_start(checkout: Path, photo: Path, *options: object) -> float:
 
 
 def compare_versions(before: Path, photo: Path, rounds: int) -> None:
-    model = before / "model_data/ghostnet_voc.onnx"
+    model = before / "model_data/ghostnet_voc.safetensors"
     measures = {
         "network, one thread, `conf` 0.25": partial(_network, model=model, photo=photo, conf=0.25),
         "the same, every candidate": partial(_network, model=model, photo=photo, conf=None),
