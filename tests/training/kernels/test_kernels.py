@@ -33,14 +33,17 @@ LAYERS = {
     "strided 5": lambda: depthwise(7, 5, 2),
     "depthwise 1": lambda: depthwise(7, 1),
     "strided 7": lambda: depthwise(7, 7, 2),
-    "stem": lambda: nn.Sequential(ConvUnit(7, 3), ConvUnit(3, 5, 3, 2)),
+    "three channels": lambda: nn.Sequential(ConvUnit(7, 3), ConvUnit(3, 5, 3, 2)),
     "ghost": lambda: GhostModule(7, 10),
-    "linear ghost": lambda: GhostModule(7, 6, cheap_kernel=5, activation=None),
+    "linear ghost": lambda: GhostModule(7, 6, primary_kernel=3, activation=None),
+    "wide ghost": lambda: GhostModule(7, 6, cheap_kernel=5, activation="relu6"),
     "uneven ghost": lambda: GhostModule(7, 11, ratio=3, primary_kernel=3),
     "excite": lambda: SqueezeExcite(7, 4),
     "pool and upsample": lambda: nn.Sequential(PyramidPool(), Upsample(), ConvUnit(28, 3)),
     "bottleneck": lambda: Bottleneck(7, 12, 8, 5, 2, True, Architecture()),
 }
+# The first three have rows of whole vectors on any CPU, which a Ghost module has its own code for.
+SHAPES = (16, 7, 10), (4, 11, 68), (8, 1, 2), (3, 13, 13), (11, 2, 3), (9, 1, 1), (2, 41, 54)
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +63,7 @@ def assert_close(ours, theirs, tolerance=2e-4):
 @pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
 @pytest.mark.parametrize("name", LAYERS)
 def test_values_gradients_and_statistics(name, training):
-    for images, height, width in ((3, 13, 13), (16, 7, 10), (11, 2, 3), (9, 1, 1), (2, 41, 54)):
+    for images, height, width in SHAPES:
         torch.manual_seed(height)
         fast = LAYERS[name]().train(training)
         for value in fast.state_dict().values():
@@ -103,11 +106,19 @@ def test_matrix_products_across_tiles_edges_and_threads():
 
 
 @pytest.mark.parametrize("kind", [torch.uint8, torch.float32])
-def test_pixels_are_normalised(kind):
-    plain = Normalise(ModelSpec(names=["a"]))
-    fast, pixels = copy.deepcopy(plain), torch.randint(256, (3, 9, 5, 3)).to(kind).transpose(1, 2)
-    use_kernels(fast)
-    assert_close(fast(pixels), plain(pixels), tolerance=1e-6)
+def test_the_stem_from_pixels(kind):
+    for images, height, width in SHAPES:
+        torch.manual_seed(height)
+        plain = nn.Sequential(Normalise(ModelSpec(names=["a"])), ConvUnit(3, 5, 3, 2))
+        fast = copy.deepcopy(plain)
+        use_kernels(fast)
+        pixels = torch.randint(256, (images, width, height, 3)).to(kind).transpose(1, 2)
+        assert_close(fast[0](pixels), plain[0](pixels), tolerance=1e-6)
+        ours, theirs = fast(pixels), plain(pixels)
+        assert_close(ours, theirs)
+        upstream = torch.randn(ours.shape)
+        torch.autograd.backward([ours, theirs], [upstream, upstream])
+        assert_close(fast[1].conv.weight.grad, plain[1].conv.weight.grad)
 
 
 def test_a_whole_network_and_its_folded_form():

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_ghost.training.kernels.norm import UNBOUNDED, activate, activate_short
 from yolo_ghost.training.kernels.simd import (
     LANES,
     STRIP,
     add_products,
     aligned,
+    clear,
+    copy,
+    copy_short,
     helper,
     load,
     multiply_add,
@@ -83,20 +85,17 @@ def geometry(size: int, stride: int, images: int, height: int, width: int) -> Ge
 
 
 @helper
-def pad(
-    channel: Any, padded: Any, shape: Geometry, scale: Any, shift: Any, low: Any, high: Any
-) -> None:
-    """Lay a channel in the padded buffer, activating it on the way."""
+def pad(channel: Any, padded: Any, shape: Geometry) -> None:
     images, first = shape.images, padded + shape.margin
     for row in range(shape.height):
         source = channel + row * shape.width * images
         if shape.stride == 1:
-            activate(source, first + row * shape.pitch, shape.out_row, scale, shift, low, high)
+            copy(source, first + row * shape.pitch, shape.out_row)
             continue
         even = first + (row % 2 * 2 * shape.phase_size + row // 2 * shape.pitch)
         for column in range(shape.width):
             target = even + (column % 2 * shape.phase_size + column // 2 * images)
-            activate_short(source + column * images, target, images, scale, shift, low, high)
+            copy_short(source + column * images, target, images)
 
 
 @helper
@@ -153,8 +152,7 @@ def phase_gradients(
             offsets[taps], factors[taps] = shape.margin - shape.shifts[tap], weights[tap]
             taps += 1
     inputs = padded + (shape.margin + phase * shape.phase_size)
-    for index in range(taps * 2 * LANES):
-        sums[index] = 0
+    clear(sums, taps * 2 * LANES)
     for pair in range(len(places) // 2):
         strip = pair * 2
         for values in ahead:
@@ -184,10 +182,9 @@ def phase_gradients(
 def interleave(phases: Any, channel: Any, shape: Geometry) -> None:
     """Join four phases, each of the output's size, into the whole channel."""
     images, count = shape.images, shape.out_height * shape.out_row
-    one, zero = np.float32(1), np.float32(0)
     for row in range(shape.height):
         even = phases + (row % 2 * 2 * count + row // 2 * shape.out_row)
         for column in range(shape.width):
             source = even + (column % 2 * count + column // 2 * images)
             target = channel + (row * shape.width + column) * images
-            activate_short(source, target, images, one, zero, -UNBOUNDED, UNBOUNDED)
+            copy_short(source, target, images)

@@ -1,6 +1,5 @@
 """The kernels as torch operations with gradients."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from yolo_ghost.models.layers import ConvUnit
-from yolo_ghost.training.kernels import channel, gates, inputs, norm, pointwise
+from yolo_ghost.training.kernels import channel, gates, ghost, inputs, norm, pointwise
 from yolo_ghost.training.kernels.depthwise import geometry
 from yolo_ghost.training.kernels.simd import LINE
 
@@ -18,6 +17,7 @@ BOUNDS = {
     "relu": (np.float32(0), norm.UNBOUNDED),
     "relu6": (np.float32(0), np.float32(6)),
 }
+NO_TAPS = np.empty((0, 1), np.float32)
 
 
 def memory_order(x: Tensor) -> Tensor:
@@ -63,10 +63,26 @@ def normalised(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
     return _maps(out, (images, colours, height, width))
 
 
-def _multiply(matrix: Any, rows: Any, like: Tensor) -> Tensor:
+def windows(x: Tensor, size: int, stride: int) -> Tensor:
+    """Each value of a window becomes a channel. There is no gradient."""
+    images, colours, height, width = x.shape
+    rows, columns = -(-height // stride), -(-width // stride)
+    out = _empty(colours * size * size, rows * columns * images)
+    stored = _rows(x).reshape(colours, height, width, images)
+    inputs.windows(stored, stride, out.reshape(colours, size, size, rows, columns, images))
+    return _maps(out, (images, colours, rows, columns))
+
+
+def _multiply(matrix: Any, rows: Any) -> Any:
     out = _empty(len(matrix), rows.shape[1])
     pointwise.multiply(np.ascontiguousarray(matrix), rows, out, torch.get_num_threads())
-    return _maps(out, like.shape)
+    return out
+
+
+def _pointwise_gradients(rows: Any, weight: Any, upstream: Any, needs_dx: bool) -> tuple[Any, Any]:
+    dweight = np.ascontiguousarray(pointwise.correlation(upstream, rows, torch.get_num_threads()))
+    dx = _multiply(weight.reshape(len(weight), -1).T, upstream) if needs_dx else None
+    return dx, dweight.reshape(weight.shape)
 
 
 class Pointwise(torch.autograd.Function):
@@ -74,106 +90,96 @@ class Pointwise(torch.autograd.Function):
     def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
         rows, context.weight = _rows(x), _values(weight)
         context.save_for_backward(torch.from_numpy(rows))
-        return _multiply(context.weight.reshape(-1, len(rows)), rows, x)
+        return _maps(_multiply(context.weight.reshape(-1, len(rows)), rows), x.shape)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor]:
-        rows, gradient, weight = context.saved_tensors[0].numpy(), _rows(upstream), context.weight
-        dweight = np.ascontiguousarray(
-            pointwise.correlation(gradient, rows, torch.get_num_threads())
-        )
-        dx = None
-        if context.needs_input_grad[0]:
-            dx = _multiply(weight.reshape(len(weight), -1).T, gradient, upstream)
-        return dx, torch.from_numpy(dweight.reshape(weight.shape))
+        rows, needs_dx = context.saved_tensors[0].numpy(), context.needs_input_grad[0]
+        dx, dweight = _pointwise_gradients(rows, context.weight, _rows(upstream), needs_dx)
+        return _maps(dx, upstream.shape) if needs_dx else None, torch.from_numpy(dweight)
 
 
-def _step(unit: ConvUnit | None, count: int) -> channel.NormAct:
-    if unit is None:
-        return channel.NormAct(
-            np.empty((0, norm.STATE_SIZE), np.float32), 0.0, *BOUNDS[None], False
-        )
-    states = np.empty((unit.conv.out_channels, norm.STATE_SIZE), np.float32)
-    if (layer := unit.norm) is None:
-        states[:, : norm.VARIANCE + 1] = 1, 0, 0, 1
-        states[:, norm.BIAS] = _values(_affine_parameters(unit)[1])
-        return channel.NormAct(states, 0.0, *BOUNDS[unit.activation], False)
-    sources: Any = layer.weight, layer.bias, layer.running_mean, layer.running_var
-    for column, source in enumerate(sources):
-        states[:, column] = _values(source)
-    return channel.NormAct(
-        states, layer.eps, *BOUNDS[unit.activation], layer.training and count > 1
-    )
+def _step(unit: ConvUnit, gain: Any, bias: Tensor, count: int) -> norm.NormAct:
+    states = np.empty((len(bias), norm.STATE_SIZE), np.float32)
+    states[:, norm.BIAS] = _values(bias)
+    layer: Any = unit.norm
+    if layer is None:
+        states[:, [norm.GAIN, norm.MEAN, norm.VARIANCE]] = 1, 0, 1
+        return norm.NormAct(states, 0.0, *BOUNDS[unit.activation], False)
+    states[:, norm.GAIN] = _values(gain)
+    if not (measured := layer.training and count > 1):
+        states[:, norm.MEAN] = layer.running_mean.numpy()
+        states[:, norm.VARIANCE] = layer.running_var.numpy()
+    return norm.NormAct(states, layer.eps, *BOUNDS[unit.activation], measured)
 
 
-def _affine_parameters(unit: ConvUnit | None) -> tuple[Any, Any]:
-    if unit is None:
-        return None, None
-    return (None, unit.conv.bias) if unit.norm is None else (unit.norm.weight, unit.norm.bias)
+def _track_statistics(layer: Any, states: Any, count: int) -> None:
+    mean, variance = layer.running_mean.numpy(), layer.running_var.numpy()
+    mean += layer.momentum * (states[:, norm.MEAN] - mean)
+    variance += layer.momentum * (states[:, norm.VARIANCE] * (count / (count - 1)) - variance)
 
 
-def _track_statistics(unit: ConvUnit | None, step: channel.NormAct, count: int) -> None:
-    if unit is not None and step.batch_statistics:
-        layer: Any = unit.norm
-        mean, variance = layer.running_mean.numpy(), layer.running_var.numpy()
-        mean += layer.momentum * (step.states[:, norm.MEAN] - mean)
-        variance += layer.momentum * (
-            step.states[:, norm.VARIANCE] * (count / (count - 1)) - variance
-        )
-
-
-class _Channelwise(torch.autograd.Function):
+class _Units(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any,
-        x: Tensor,
-        lead: ConvUnit | None,
-        tail: ConvUnit | None,
-        weight: Tensor | None,
-        *affine: Tensor | None,
+        context: Any, x: Tensor, units: Sequence[ConvUnit], mixing: Any, spatial: Any, *affine: Any
     ) -> Tensor:
-        images, channels, height, width = x.shape
-        size, stride = (tail.conv.kernel_size[0], tail.conv.stride[0]) if tail else (1, 1)
-        shape = tuple(geometry(size, stride, images, height, width))
-        out_shape = images, channels, -(-height // stride), -(-width // stride)
-        count = math.prod(out_shape) // channels
-        out = _empty(channels * (2 if lead and tail else 1), count)
-        rows, steps = _rows(x), (_step(lead, count), _step(tail, count))
-        taps = (
-            np.empty((0, 1), np.float32)
-            if weight is None
-            else _values(weight).reshape(channels, -1)
-        )
-        channel.forward(
-            rows, tuple(steps[0]), taps, tuple(steps[1]), shape, out, torch.get_num_threads()
-        )
-        _track_statistics(lead, steps[0], count)
-        _track_statistics(tail, steps[1], count)
-        context.save_for_backward(torch.from_numpy(rows))
-        context.rest = x.shape, steps, taps, shape, size
-        return _maps(out, out_shape)
+        images, _, height, width = x.shape
+        size, stride = (1, 1) if spatial is None else (spatial.shape[2], units[-1].conv.stride[0])
+        shape = geometry(size, stride, images, height, width)
+        count = shape.out_height * shape.out_row
+        rows = z = _rows(x)
+        if mixing is not None:
+            mixing = _values(mixing)
+            z = _multiply(mixing.reshape(len(mixing), -1), rows)
+        taps = NO_TAPS if spatial is None else _values(spatial).reshape(len(z), -1)
+        pairs = zip(units, affine[::2], affine[1::2], strict=True)
+        steps = [_step(unit, gain, bias, count) for unit, gain, bias in pairs]
+        kernels: Any = ghost if len(units) == 2 else channel
+        settings = *map(tuple, steps), taps, tuple(shape)
+        out = _empty(len(units) * len(z), count)
+        kernels.forward(z, *settings, out, torch.get_num_threads())
+        for unit, step in zip(units, steps, strict=True):
+            if step.batch_statistics:
+                _track_statistics(unit.norm, step.states, count)
+        context.save_for_backward(torch.from_numpy(rows), torch.from_numpy(z))
+        context.rest = x.shape, kernels, settings, steps, mixing, taps, size
+        return _maps(out, (images, -1, shape.out_height, shape.out_row // images))
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        input_shape, (lead, tail), taps, shape, size = context.rest
-        rows = context.saved_tensors[0].numpy()
-        dx, dtaps = _empty(*rows.shape), np.empty_like(taps)
-        steps, threads = (tuple(lead), taps, tuple(tail)), torch.get_num_threads()
-        channel.backward(rows, *steps, shape, _rows(upstream), dx, dtaps, threads)
-        columns = norm.GAIN_GRADIENT, norm.BIAS_GRADIENT
-        arrays = [dtaps.reshape(-1, 1, size, size)]
-        arrays += [step.states[:, column].copy() for step in (lead, tail) for column in columns]
-        wanted = zip(arrays, context.needs_input_grad[3:], strict=True)
-        gradients = (torch.from_numpy(array) if needed else None for array, needed in wanted)
-        return _maps(dx, input_shape), None, None, *gradients
+        input_shape, kernels, settings, steps, mixing, taps, size = context.rest
+        (rows, z), needed = (
+            (saved.numpy() for saved in context.saved_tensors),
+            context.needs_input_grad,
+        )
+        for step in steps:
+            step.states[:, norm.GAIN_GRADIENT :] = 0
+        dx, dtaps, dmixing = _empty(*z.shape), np.empty_like(taps), None
+        kernels.backward(z, *settings, _rows(upstream), dx, dtaps, torch.get_num_threads())
+        if mixing is not None:
+            dx, dmixing = _pointwise_gradients(rows, mixing, dx, needed[0])
+        arrays = [dmixing, dtaps.reshape(-1, 1, size, size)]
+        for step in steps:
+            arrays += list(step.states[:, norm.GAIN_GRADIENT :].T.copy())
+        wanted = zip(arrays, needed[2:], strict=True)
+        gradients = (torch.from_numpy(array) if wants else None for array, wants in wanted)
+        return _maps(dx, input_shape) if needed[0] else None, None, *gradients
 
 
-def channelwise(x: Tensor, lead: ConvUnit | None, tail: ConvUnit | None) -> Tensor:
-    """Finish `lead`, whose convolution gave x, and run the depthwise unit `tail` on that."""
-    weight = tail.conv.weight if tail else None
-    return _Channelwise.apply(
-        x, lead, tail, weight, *_affine_parameters(lead), *_affine_parameters(tail)
-    )
+def run_units(
+    x: Tensor, units: Sequence[ConvUnit], mixing: Tensor | None, spatial: Tensor | None
+) -> Tensor:
+    """One unit, or the two of a Ghost module, as a single operation.
+
+    `mixing` is the weight of a 1x1 convolution and `spatial` that of a depthwise one. With
+    neither, x is the result of the unit's convolution.
+    """
+    affine: list[Tensor | None] = []
+    for unit in units:
+        layer = unit.norm
+        affine += (None, unit.conv.bias) if layer is None else (layer.weight, layer.bias)
+    return _Units.apply(x, units, mixing, spatial, *affine)
 
 
 def _planes(x: Tensor) -> Any:

@@ -19,11 +19,13 @@ from yolo_ghost.models.network import Normalise
 from yolo_ghost.training.kernels.functions import (
     Excite,
     Pointwise,
-    channelwise,
     memory_order,
     nchw_order,
     normalised,
+    run_units,
+    windows,
 )
+from yolo_ghost.training.kernels.simd import LANES
 
 COLOURS = 3
 
@@ -32,27 +34,22 @@ def _is_depthwise(unit: ConvUnit) -> bool:
     return unit.conv.groups == unit.conv.in_channels == unit.conv.out_channels
 
 
-def _windows(x: Tensor, size: int, stride: int) -> Tensor:
-    """im2col: each value of a window becomes a channel."""
-    padded = functional.pad(memory_order(x), (0, 0, *[size // 2] * 4))
-    windows = padded.unfold(1, size, stride).unfold(2, size, stride)
-    return nchw_order(windows.permute(0, 4, 5, 1, 2, 3).flatten(0, 2))
-
-
-def _convolve(unit: ConvUnit, x: Tensor) -> Tensor:
+def _pointwise_form(unit: ConvUnit, x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The input and weight of an equal 1x1 convolution, or else the result and None."""
     conv = unit.conv
     if conv.kernel_size == conv.stride == (1, 1) and conv.groups == 1:
-        return Pointwise.apply(x, conv.weight)
-    if conv.in_channels == COLOURS and conv.groups == 1:
-        return Pointwise.apply(_windows(x, conv.kernel_size[0], conv.stride[0]), conv.weight)
-    return functional.conv2d(x, conv.weight, None, conv.stride, conv.padding, 1, conv.groups)
+        return x, conv.weight
+    if conv.in_channels == COLOURS and conv.groups == 1 and not x.requires_grad:
+        return windows(x, conv.kernel_size[0], conv.stride[0]), conv.weight
+    return functional.conv2d(x, conv.weight, None, conv.stride, conv.padding, 1, conv.groups), None
 
 
 class FastConvUnit(ConvUnit):
     def forward(self, x: Tensor) -> Tensor:
         if _is_depthwise(self):
-            return channelwise(x, None, self)
-        return channelwise(_convolve(self, x), self, None)
+            return run_units(x, [self], None, self.conv.weight)
+        x, mixing = _pointwise_form(self, x)
+        return run_units(x, [self], mixing, None)
 
 
 class FastHead(FastConvUnit, Head):
@@ -77,9 +74,13 @@ class FastBottleneck(Bottleneck):
 
 class FastGhostModule(GhostModule):
     def forward(self, x: Tensor) -> Tensor:
-        if not _is_depthwise(self.cheap) or self.outputs % 2:
-            return super().forward(x)
-        return channelwise(_convolve(self.primary, x), self.primary, self.cheap)
+        cheap, primary = self.cheap, self.primary
+        usual = _is_depthwise(cheap) and cheap.conv.kernel_size == (3, 3) and self.outputs % 2 == 0
+        if not usual or len(x) * x.shape[3] % LANES:
+            halves = [real := primary(x), cheap(real)]
+            return nchw_order(torch.cat([memory_order(half) for half in halves])[: self.outputs])
+        x, mixing = _pointwise_form(primary, x)
+        return run_units(x, [primary, cheap], mixing, cheap.conv.weight)
 
 
 class FastSqueezeExcite(SqueezeExcite):

@@ -1,70 +1,73 @@
 """Batch norm and the activation after it, on one contiguous channel.
 
-A channel's `state` is a row of six values, named by the constants below. The activation is a
-clamp between two bounds, which covers ReLU, ReLU6 and none.
+A channel's state is a row of values, named by the constants below. The activation is a clamp
+between two bounds, which covers ReLU, ReLU6 and none.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_ghost.training.kernels.simd import RUN, clamp_run, helper
+from yolo_ghost.training.kernels.simd import helper, start
 
-GAIN, BIAS, MEAN, VARIANCE, GAIN_GRADIENT, BIAS_GRADIENT = range(6)
-STATE_SIZE = 6
+GAIN, BIAS, MEAN, VARIANCE, INVERSE_STD, GAIN_GRADIENT, BIAS_GRADIENT = range(7)
+STATE_SIZE = 7
 # Sums run in float32 over this many values, and in float64 across such blocks.
 BLOCK = 4096
 UNBOUNDED = np.float32(np.inf)
 
 
-@helper
-def measure(z: Any, count: int, state: Any) -> None:
-    # Moments about a value of the channel itself do not cancel when the mean is large.
-    origin = z[count // 2]
-    first = second = 0.0
-    for begin in range(0, count, BLOCK):
-        block = z + begin
-        plain = squared = np.float32(0)
-        for index in range(min(BLOCK, count - begin)):
-            value = block[index] - origin
-            plain += value
-            squared += value * value
-        first += float(plain)
-        second += float(squared)
-    state[MEAN] = origin + first / count
-    state[VARIANCE] = max(second / count - (first / count) ** 2, 0.0)
+class NormAct(NamedTuple):
+    states: Any
+    epsilon: float
+    low: Any
+    high: Any
+    batch_statistics: bool
 
 
 @helper
-def affine(state: Any, epsilon: float) -> tuple[Any, Any]:
-    scale = state[GAIN] / np.sqrt(state[VARIANCE] + epsilon)
-    return np.float32(scale), np.float32(state[BIAS] - state[MEAN] * scale)
+def _state(step: NormAct, channel: int) -> Any:
+    return start(step.states) + channel * STATE_SIZE
 
 
 @helper
-def clamp(value: Any, low: Any, high: Any) -> Any:
-    value = low if value < low else value
-    return high if value > high else value
+def measure(z: Any, count: int, step: NormAct, channel: int) -> None:
+    """Complete the channel's state, for all that follows."""
+    state = _state(step, channel)
+    if step.batch_statistics:
+        # Moments about a value of the channel itself do not cancel when the mean is large.
+        origin = z[count // 2]
+        first = second = 0.0
+        for begin in range(0, count, BLOCK):
+            block = z + begin
+            plain = squared = np.float32(0)
+            for index in range(min(BLOCK, count - begin)):
+                value = block[index] - origin
+                plain += value
+                squared += value * value
+            first += float(plain)
+            second += float(squared)
+        state[MEAN] = origin + first / count
+        state[VARIANCE] = max(second / count - (first / count) ** 2, 0.0)
+    state[INVERSE_STD] = 1 / np.sqrt(state[VARIANCE] + step.epsilon)
 
 
 @helper
-def activate(z: Any, out: Any, count: int, scale: Any, shift: Any, low: Any, high: Any) -> None:
+def transform(step: NormAct, channel: int) -> tuple[Any, Any, Any, Any]:
+    """A scale, a shift and the two bounds."""
+    state = _state(step, channel)
+    scale = state[GAIN] * state[INVERSE_STD]
+    return scale, np.float32(state[BIAS] - np.float64(state[MEAN]) * scale), step.low, step.high
+
+
+@helper
+def activate(z: Any, out: Any, count: int, numbers: Any) -> None:
+    """`numbers` come from `transform`."""
+    scale, shift, low, high = numbers
     for index in range(count):
-        out[index] = clamp(z[index] * scale + shift, low, high)
-
-
-@helper
-def activate_short(
-    z: Any, out: Any, count: int, scale: Any, shift: Any, low: Any, high: Any
-) -> None:
-    """For a few vectors, where the compiler's own loop would spend its time on setting up."""
-    index = 0
-    while index + RUN <= count:
-        clamp_run(z + index, out + index, scale, shift, low, high)
-        index += RUN
-    while index < count:
-        out[index] = clamp(z[index] * scale + shift, low, high)
-        index += 1
+        value = z[index] * scale + shift
+        value = low if value < low else value
+        out[index] = high if value > high else value
 
 
 @helper
@@ -73,11 +76,9 @@ def _passed(gradient: Any, result: Any, low: Any, high: Any) -> Any:
 
 
 @helper
-def parameter_gradients(
-    z: Any, upstream: Any, count: int, state: Any, epsilon: float, low: Any, high: Any
-) -> None:
-    """Write the gradients of the gain and bias to the state."""
-    scale, shift = affine(state, epsilon)
+def add_parameter_gradients(z: Any, upstream: Any, count: int, step: NormAct, channel: int) -> None:
+    """Add to the gradients of the gain and bias in the state."""
+    state, (scale, shift, low, high) = _state(step, channel), transform(step, channel)
     mean = state[MEAN]
     total = weighted = 0.0
     for begin in range(0, count, BLOCK):
@@ -90,32 +91,19 @@ def parameter_gradients(
             centred += gradient * (value - mean)
         total += float(plain)
         weighted += float(centred)
-    state[GAIN_GRADIENT] = weighted / np.sqrt(state[VARIANCE] + epsilon)
-    state[BIAS_GRADIENT] = total
+    state[GAIN_GRADIENT] += weighted * state[INVERSE_STD]
+    state[BIAS_GRADIENT] += total
 
 
 @helper
 def input_gradient(
-    z: Any,
-    upstream: Any,
-    rows: int,
-    length: int,
-    out: Any,
-    pitch: int,
-    state: Any,
-    epsilon: float,
-    low: Any,
-    high: Any,
-    batch_statistics: bool,
+    z: Any, upstream: Any, out: Any, length: int, count: int, step: NormAct, channel: int
 ) -> None:
-    """Follows `parameter_gradients`. Writes rows of `length` values, `pitch` apart."""
-    scale, shift = affine(state, epsilon)
-    share, mean = batch_statistics / (rows * length), state[MEAN]
-    level = np.float32(state[BIAS_GRADIENT] * share)
-    slope = np.float32(state[GAIN_GRADIENT] * share / np.sqrt(state[VARIANCE] + epsilon))
-    for row in range(rows):
-        values, gradients, target = z + row * length, upstream + row * length, out + row * pitch
-        for index in range(length):
-            value = values[index]
-            gradient = _passed(gradients[index], value * scale + shift, low, high)
-            target[index] = (gradient - level - (value - mean) * slope) * scale
+    """For `length` of the channel's `count` values, once its parameters have their gradients."""
+    state, (scale, shift, low, high) = _state(step, channel), transform(step, channel)
+    share, mean = np.float32(step.batch_statistics / count), state[MEAN]
+    level, slope = state[BIAS_GRADIENT] * share, state[GAIN_GRADIENT] * share * state[INVERSE_STD]
+    for index in range(length):
+        value = z[index]
+        gradient = _passed(upstream[index], value * scale + shift, low, high)
+        out[index] = (gradient - level - (value - mean) * slope) * scale

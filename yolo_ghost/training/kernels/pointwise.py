@@ -21,6 +21,7 @@ from yolo_ghost.training.kernels.simd import (
     splat,
     start,
     store,
+    thrice,
     worker,
 )
 
@@ -123,11 +124,6 @@ def multiply(weights: Any, x: Any, out: Any, threads: int) -> None:
 
 
 @helper
-def _thrice(pointer: Any) -> Any:
-    return gather(pointer, pointer, pointer)
-
-
-@helper
 def _dot_block(rows: Any, panel: Any, vectors: int, ahead: Any) -> Any:
     """The products of four rows with a panel's three, summed lane by lane."""
     a = b = c = d = splat(0)
@@ -135,10 +131,10 @@ def _dot_block(rows: Any, panel: Any, vectors: int, ahead: Any) -> Any:
         place, inputs = index * LANES, load(panel + index * STRIP)
         for values in ahead:
             prefetch(values + place, 1)
-        a = multiply_add(_thrice(rows[0] + place), inputs, a)
-        b = multiply_add(_thrice(rows[1] + place), inputs, b)
-        c = multiply_add(_thrice(rows[2] + place), inputs, c)
-        d = multiply_add(_thrice(rows[3] + place), inputs, d)
+        a = multiply_add(thrice(rows[0] + place), inputs, a)
+        b = multiply_add(thrice(rows[1] + place), inputs, b)
+        c = multiply_add(thrice(rows[2] + place), inputs, c)
+        d = multiply_add(thrice(rows[3] + place), inputs, d)
     return a, b, c, d
 
 

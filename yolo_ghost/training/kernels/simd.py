@@ -7,6 +7,7 @@ broadcast weight fill the sixteen registers of AVX2.
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial, reduce
 from typing import Any
 
 import numba
@@ -35,9 +36,11 @@ _POINTER = types.CPointer(types.float32)
 
 # NaN and infinity keep their meaning, so a diverged step can still be noticed.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "nogil": True}
+# Only kernels are called from Python, and wrappers take long to compile.
+_INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 # A helper cannot allocate, and so does not count references, which threads would contend for.
-helper: Callable[..., Any] = numba.njit(_nrt=False, forceinline=True, **_OPTIONS)
-worker: Callable[..., Any] = numba.njit(_nrt=True, **_OPTIONS)
+helper: Callable[..., Any] = numba.njit(_nrt=False, forceinline=True, **_INNER)
+worker: Callable[..., Any] = numba.njit(_nrt=True, **_INNER)
 
 
 class _Cache(FunctionCache):
@@ -60,7 +63,7 @@ class _Cache(FunctionCache):
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    compiled: Any = numba.njit(parallel=True, **_OPTIONS)(function)
+    compiled: Any = numba.njit(parallel=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     # With no folder that can be written, it is compiled in each run.
     with suppress(RuntimeError):
         compiled._cache = _Cache(function)
@@ -134,6 +137,19 @@ def load(pointer: Any) -> Any:
     return gather(pointer, pointer + LANES, pointer + 2 * LANES)
 
 
+@helper
+def thrice(pointer: Any) -> Any:
+    return gather(pointer, pointer, pointer)
+
+
+@intrinsic
+def store_first(_: Any, pointer: Any, strip: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        builder.store(_registers(builder, values[1])[0], _vector_at(builder, values[0]), align=4)
+
+    return types.void(_POINTER, _STRIP_TYPE), generate
+
+
 @intrinsic
 def store(_: Any, pointer: Any, strip: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -144,33 +160,24 @@ def store(_: Any, pointer: Any, strip: Any) -> Any:
     return types.void(_POINTER, _STRIP_TYPE), generate
 
 
-def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
-    first = builder.insert_element(ir.VectorType(_FLOAT, lanes)(None), value, _INT32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
+def _broadcast(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
 
 
 @intrinsic
-def clamp_run(_: Any, source: Any, target: Any, scale: Any, shift: Any, low: Any, high: Any) -> Any:
-    """Scale, shift and clamp RUN values."""
+def splats(_: Any, first: Any, second: Any, third: Any) -> Any:
+    """A strip with each register full of one value."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        source, target = (_vector_at(builder, value, RUN) for value in values[:2])
-        scale, shift, low, high = (_broadcast(builder, value, RUN) for value in values[2:])
-        scaled = builder.fmul(builder.load(source, align=4), scale, flags=("contract",))
-        run = builder.fadd(scaled, shift, flags=("contract",))
-        run = builder.select(builder.fcmp_ordered("<", run, low), low, run)
-        run = builder.select(builder.fcmp_ordered(">", run, high), high, run)
-        builder.store(run, target, align=4)
+        return _strip(builder, [_broadcast(builder, value) for value in values])
 
-    return types.void(_POINTER, _POINTER, *[types.float32] * 4), generate
+    return _STRIP_TYPE(*[types.float32] * REGISTERS), generate
 
 
-@intrinsic
-def splat(_: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return _strip(builder, [_broadcast(builder, values[0], LANES)] * REGISTERS)
-
-    return _STRIP_TYPE(types.float32), generate
+@helper
+def splat(value: Any) -> Any:
+    return splats(value, value, value)
 
 
 def _multiply_add(builder: Any, *vectors: Any) -> Any:
@@ -200,6 +207,52 @@ def add_products(_: Any, sums: Any, left: Any, right: Any) -> Any:
         builder.store(total, address, align=4)
 
     return types.void(_POINTER, _STRIP_TYPE, _STRIP_TYPE), generate
+
+
+@intrinsic
+def clamped(_: Any, strip: Any, numbers: Any) -> Any:
+    """`numbers` are a scale, a shift and two bounds."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        scale, shift, low, high = (
+            _broadcast(builder, value) for value in cgutils.unpack_tuple(builder, values[1])
+        )
+        results = []
+        for vector in _registers(builder, values[0]):
+            vector = _multiply_add(builder, vector, scale, shift)
+            vector = builder.select(builder.fcmp_ordered("<", vector, low), low, vector)
+            results.append(builder.select(builder.fcmp_ordered(">", vector, high), high, vector))
+        return _strip(builder, results)
+
+    return _STRIP_TYPE(_STRIP_TYPE, types.UniTuple(types.float32, 4)), generate
+
+
+@intrinsic
+def summed(_: Any, strip: Any) -> Any:
+    """The sum of the three registers, in each of them."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        # Without flags of its own it would get Numba's, and be reordered into one slow chain.
+        add = partial(builder.fadd, flags=("nsz",))
+        return _strip(builder, [reduce(add, _registers(builder, values[0]))] * REGISTERS)
+
+    return _STRIP_TYPE(_STRIP_TYPE), generate
+
+
+@intrinsic
+def totals(_: Any, strip: Any) -> Any:
+    """The sum of each of the three registers."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, _VECTOR])
+        total = cgutils.get_or_insert_function(
+            builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32"
+        )
+        vectors = _registers(builder, values[0])
+        sums = [builder.call(total, [_FLOAT(-0.0), v], fastmath=("reassoc",)) for v in vectors]
+        return cgutils.pack_array(builder, sums)
+
+    return types.UniTuple(types.float32, REGISTERS)(_STRIP_TYPE), generate
 
 
 def _fold(builder: Any, left: Any, right: Any, first: list[int], distance: int) -> Any:
@@ -260,3 +313,30 @@ def aligned(array: Any) -> Any:
 def copy(source: Any, target: Any, count: int) -> None:
     for index in range(count):
         target[index] = source[index]
+
+
+@intrinsic
+def _copy_run(_: Any, source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        source, target = (_vector_at(builder, value, RUN) for value in values)
+        builder.store(builder.load(source, align=4), target, align=4)
+
+    return types.void(_POINTER, _POINTER), generate
+
+
+@helper
+def copy_short(source: Any, target: Any, count: int) -> None:
+    """For a few vectors, where the compiler's own loop would spend its time on setting up."""
+    index = 0
+    while index + RUN <= count:
+        _copy_run(source + index, target + index)
+        index += RUN
+    while index < count:
+        target[index] = source[index]
+        index += 1
+
+
+@helper
+def clear(values: Any, count: int) -> None:
+    for index in range(count):
+        values[index] = 0
