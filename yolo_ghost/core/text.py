@@ -4,8 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from yolo_ghost.core import limits
 from yolo_ghost.core.errors import InputError
 
@@ -48,6 +46,8 @@ def parse_json(text: str, source: object, **options: Any) -> Any:
 
 def parse_yaml(text: str, source: object) -> Any:
     """Every scalar stays text, so that a class named `no` or `007` keeps its name."""
+    import yaml  # Only now, so that a photo does not wait for it.
+
     try:
         _refuse_runaway(text, source)
         return yaml.load(text, yaml.BaseLoader)
@@ -64,6 +64,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def _refuse_runaway(text: str, source: object) -> None:
     """Measure the document as if its aliases were expanded, without expanding them."""
+    import yaml
+
     nodes = 0
     open_collections: list[tuple[str | None, int]] = []
     anchored: dict[str | None, int] = {}
