@@ -57,9 +57,7 @@ def normalised(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
     images, height, width, colours = pixels.shape
     out = _empty(colours, height * width * images)
     stored = out.reshape(colours, height, width, images)
-    inputs.normalise(
-        _values(pixels.contiguous()), _values(mean).ravel(), _values(std).ravel(), stored
-    )
+    inputs.normalise(pixels.contiguous().numpy(), mean.numpy().ravel(), std.numpy().ravel(), stored)
     return _maps(out, (images, colours, height, width))
 
 
@@ -69,7 +67,7 @@ def windows(x: Tensor, size: int, stride: int) -> Tensor:
     rows, columns = -(-height // stride), -(-width // stride)
     out = _empty(colours * size * size, rows * columns * images)
     stored = _rows(x).reshape(colours, height, width, images)
-    inputs.windows(stored, stride, out.reshape(colours, size, size, rows, columns, images))
+    inputs.windows(stored, size, stride, out.reshape(colours, -1, rows, columns, images))
     return _maps(out, (images, colours, rows, columns))
 
 
@@ -223,8 +221,5 @@ class Excite(torch.autograd.Function):
         gates.add_row_products(_planes(x), _planes(upstream), sums)
         dgate = _by_image(sums, images)
         dmeans, *dparameters = torch.autograd.grad(gate, (means, *parameters), dgate)
-        return (
-            _scale(upstream, _values(gate), _values(dmeans) / (height * width)),
-            None,
-            *dparameters,
-        )
+        dx = _scale(upstream, _values(gate), _values(dmeans) / (height * width))
+        return dx, None, *dparameters

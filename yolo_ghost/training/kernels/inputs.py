@@ -23,20 +23,18 @@ def normalise(pixels: Any, mean: Any, std: Any, out: Any) -> None:
 
 
 @kernel
-def windows(x: Any, stride: int, out: Any) -> None:
-    """im2col. `out` is colour x window's row x window's column x row x column x image."""
+def windows(x: Any, size: int, stride: int, out: Any) -> None:
+    """im2col. `out` is colour x place in the window x row x column x image."""
     colours, height, width, images = x.shape
-    _, size, _, out_height, out_width, _ = out.shape
+    _, places, out_height, out_width, _ = out.shape
     for row in prange(out_height):
-        for colour, down, across in np.ndindex(colours, size, size):
-            y, target = (
-                np.intp(row) * stride + down - size // 2,
-                start(out[colour, down, across, row]),
-            )
-            for column in range(out_width):
-                left = column * stride + across - size // 2
-                if 0 <= y < height and 0 <= left < width:
-                    source = start(x) + ((colour * height + y) * width + left) * images
-                    copy_short(source, target + column * images, images)
-                else:
-                    clear(target + column * images, images)
+        for colour in range(colours):
+            for place in range(places):
+                y = np.intp(row) * stride + place // size - size // 2
+                for column in range(out_width):
+                    left = column * stride + place % size - size // 2
+                    target = start(out[colour, place, row]) + column * images
+                    if 0 <= y < height and 0 <= left < width:
+                        copy_short(start(x[colour, y]) + left * images, target, images)
+                    else:
+                        clear(target, images)
