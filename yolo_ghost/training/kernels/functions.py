@@ -98,7 +98,7 @@ class Pointwise(torch.autograd.Function):
 
 
 def _step(unit: ConvUnit, gain: Any, bias: Tensor, count: int) -> norm.NormAct:
-    states = np.empty((len(bias), norm.STATE_SIZE), np.float32)
+    states = np.empty((len(bias), norm.STATE_SIZE))
     states[:, norm.BIAS] = _values(bias)
     layer: Any = unit.norm
     if layer is None:
@@ -159,7 +159,7 @@ class _Units(torch.autograd.Function):
             dx, dmixing = _pointwise_gradients(rows, mixing, dx, needed[0])
         arrays = [dmixing, dtaps.reshape(-1, 1, size, size)]
         for step in steps:
-            arrays += list(step.states[:, norm.GAIN_GRADIENT :].T.copy())
+            arrays += list(step.states[:, norm.GAIN_GRADIENT :].T.astype(np.float32, "C"))
         wanted = zip(arrays, needed[2:], strict=True)
         gradients = (torch.from_numpy(array) if wants else None for array, wants in wanted)
         return _maps(dx, input_shape) if needed[0] else None, None, *gradients

@@ -1,14 +1,14 @@
 """Batch norm and the activation after it, on one contiguous channel.
 
-A channel's state is a row of values, named by the constants below. The activation is a clamp
-between two bounds, which covers ReLU, ReLU6 and none.
+A channel's state is a row of float64 values, named by the constants below. The activation is a
+clamp between two bounds, which covers ReLU, ReLU6 and none.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_ghost.training.kernels.simd import helper, start
+from yolo_ghost.training.kernels.simd import helper
 
 GAIN, BIAS, MEAN, VARIANCE, INVERSE_STD, GAIN_GRADIENT, BIAS_GRADIENT = range(7)
 STATE_SIZE = 7
@@ -26,14 +26,9 @@ class NormAct(NamedTuple):
 
 
 @helper
-def _state(step: NormAct, channel: int) -> Any:
-    return start(step.states) + channel * STATE_SIZE
-
-
-@helper
 def measure(z: Any, count: int, step: NormAct, channel: int) -> None:
     """Complete the channel's state, for all that follows."""
-    state = _state(step, channel)
+    state = step.states[channel]
     if step.batch_statistics:
         # Moments about a value of the channel itself do not cancel when the mean is large.
         origin = z[count // 2]
@@ -55,9 +50,9 @@ def measure(z: Any, count: int, step: NormAct, channel: int) -> None:
 @helper
 def transform(step: NormAct, channel: int) -> tuple[Any, Any, Any, Any]:
     """A scale, a shift and the two bounds."""
-    state = _state(step, channel)
+    state = step.states[channel]
     scale = state[GAIN] * state[INVERSE_STD]
-    return scale, np.float32(state[BIAS] - np.float64(state[MEAN]) * scale), step.low, step.high
+    return np.float32(scale), np.float32(state[BIAS] - state[MEAN] * scale), step.low, step.high
 
 
 @helper
@@ -78,8 +73,8 @@ def _passed(gradient: Any, result: Any, low: Any, high: Any) -> Any:
 @helper
 def add_parameter_gradients(z: Any, upstream: Any, count: int, step: NormAct, channel: int) -> None:
     """Add to the gradients of the gain and bias in the state."""
-    state, (scale, shift, low, high) = _state(step, channel), transform(step, channel)
-    mean = state[MEAN]
+    state, (scale, shift, low, high) = step.states[channel], transform(step, channel)
+    mean = np.float32(state[MEAN])
     total = weighted = 0.0
     for begin in range(0, count, BLOCK):
         values, gradients = z + begin, upstream + begin
@@ -100,9 +95,10 @@ def input_gradient(
     z: Any, upstream: Any, out: Any, length: int, count: int, step: NormAct, channel: int
 ) -> None:
     """For `length` of the channel's `count` values, once its parameters have their gradients."""
-    state, (scale, shift, low, high) = _state(step, channel), transform(step, channel)
-    share, mean = np.float32(step.batch_statistics / count), state[MEAN]
-    level, slope = state[BIAS_GRADIENT] * share, state[GAIN_GRADIENT] * share * state[INVERSE_STD]
+    state, (scale, shift, low, high) = step.states[channel], transform(step, channel)
+    share, mean = step.batch_statistics / count, np.float32(state[MEAN])
+    level = np.float32(state[BIAS_GRADIENT] * share)
+    slope = np.float32(state[GAIN_GRADIENT] * share * state[INVERSE_STD])
     for index in range(length):
         value = z[index]
         gradient = _passed(upstream[index], value * scale + shift, low, high)
