@@ -8,11 +8,11 @@ from argparse import ArgumentParser
 from functools import partial
 
 import numpy as np
-from matplotlib import get_data_path
 from PIL import Image
 
-from benchmarks.harness import print_machine, print_table
+from benchmarks.harness import WORK, print_machine, print_table
 from benchmarks.scenes import SCENES, SUITED, Scene, bytetrack_ids, film, idf1, our_ids
+from tests.support import PORTRAIT, write_video
 from yolo_ghost import Detections, Detector, Tracker
 
 
@@ -29,9 +29,14 @@ def compare(seeds: int) -> None:
     print(f"\nOurs is at least as good as both in {sum(wins)} of {len(wins)} films.")
 
 
+def _seconds(detector: Detector) -> float:
+    """On one thread, CPU time is the same as the clock's on a quiet machine, and steadier."""
+    return time.process_time() if detector.threads == 1 else time.perf_counter()
+
+
 def time_a_frame(threads: int | None) -> None:
     """A 720p frame of 30 people. Tracking also pays for NMS on the faint boxes."""
-    portrait = Image.open(f"{get_data_path()}/sample_data/grace_hopper.jpg").resize((150, 176))
+    portrait = Image.open(PORTRAIT).resize((150, 176))
     frame = Image.new("RGB", (1280, 720), "grey")
     for place in range(30):
         frame.paste(portrait, (160 * (place % 8), 180 * (place // 8)))
@@ -39,12 +44,26 @@ def time_a_frame(threads: int | None) -> None:
     calls = [lambda: detector(pixels), lambda: tracker(detector(pixels, conf=0.1))]
     times = np.zeros((300, 2))
     for turn, column in np.ndindex(times.shape):
-        started = time.perf_counter()
+        started = _seconds(detector)
         found = calls[column]()
-        times[turn, column] = 1000 * (time.perf_counter() - started)
+        times[turn, column] = 1000 * (_seconds(detector) - started)
     plain, tracked = np.quantile(times, 0.1, axis=0).tolist()
     row = [(found.tracks > 0).sum(), plain, tracked, 100 * (tracked / plain - 1)]
-    print_table(["Tracks", "ms a frame", "with tracking", "added, %"], [row])
+    rows = [["an array in memory", *row], ["a video's frame", *_time_a_video(detector, pixels)]]
+    print_table(["720p", "tracks", "ms", "with tracking", "added, %"], rows)
+
+
+def _time_a_video(detector: Detector, pixels: np.ndarray, frames: int = 100) -> list[float]:
+    WORK.mkdir(parents=True, exist_ok=True)
+    moving = [np.roll(pixels, step // 10, 0) for step in range(frames)]
+    path = write_video(WORK / "people.mp4", moving, pixel_format="yuv420p")
+    times = np.zeros((7, 2))
+    for turn, track in np.ndindex(times.shape):
+        started = _seconds(detector)
+        *_, found = detector.stream(path, track=bool(track))
+        times[turn, track] = 1000 * (_seconds(detector) - started) / frames
+    plain, tracked = times.min(0).tolist()
+    return [(found.tracks > 0).sum(), plain, tracked, 100 * (tracked / plain - 1)]
 
 
 def time_the_tracker() -> None:

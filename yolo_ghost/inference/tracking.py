@@ -1,6 +1,8 @@
 """Following boxes from frame to frame: a Kalman filter in real time, and one assignment a frame."""
 
+import math
 from dataclasses import replace
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -73,51 +75,46 @@ class Tracker:
         """
         time = getattr(found, "time", None) if time is None else time
         time = self._time + UNTIMED_INTERVAL if time is None else float(time)
-        if not np.isfinite(time):
+        if not math.isfinite(time):
             raise InputError(f"time must be a number of seconds, not {time}")
         seconds, self._time = max(time - self._time, 0), time
         tracks, best = np.full(len(found), UNCONFIRMED), slice(limits.TRACKED_BOXES)
         tracks[best] = self._step(found.xyxy[best], found.scores[best], found.labels[best], seconds)
-        return replace(found, tracks=tracks)[(tracks != UNCONFIRMED) | (found.scores >= self.conf)]
+        rows = ((tracks != UNCONFIRMED) | (found.scores >= self.conf)).nonzero()[0]
+        xyxy, scores, labels = found.xyxy.take(rows, 0), found.scores[rows], found.labels[rows]
+        return replace(found, xyxy=xyxy, scores=scores, labels=labels, tracks=tracks[rows])
 
     def _step(self, xyxy: Floats, scores: Floats, labels: Integers, seconds: float) -> Integers:
         xyxy, confident = xyxy.astype(float), scores >= self.conf
         boxes = xyxy @ _TO_CENTRE
-        self._predict(seconds)
-        tracks, matched = self._match(xyxy, boxes, labels, confident)
-        self._correct(tracks, boxes[matched])
+        areas = np.maximum(self._filters[0, :, 2:3] * self._filters[0, :, 3:], 1)
+        self._predict(seconds, areas)
+        tracks, matched = self._match(xyxy, boxes, labels, confident, areas)
+        self._correct(tracks, boxes.take(matched, 0))
         self._missed_for += seconds
         self._missed_for[tracks] = 0
         ids, classes, sightings = self._facts
         classes[tracks] = labels[matched]
         sightings[tracks] += confident[matched]
-        for track in np.flatnonzero((ids == UNCONFIRMED) & (sightings >= CONFIRMING_SIGHTINGS)):
+        for track in ((ids == UNCONFIRMED) & (sightings >= CONFIRMING_SIGHTINGS)).nonzero()[0]:
             ids[track] = self._issued = self._issued + 1
         given = np.full(len(xyxy), UNCONFIRMED)
         given[matched] = ids[tracks]
         self._forget()
         confident[matched] = False
-        if confident.any():
-            new = _distinct(xyxy, np.flatnonzero(confident), matched)
+        new = confident.nonzero()[0]
+        if len(new) and len(new := _distinct(xyxy, new, matched)):
             self._start(boxes[new], labels[new])
         return given
 
-    def _areas(self) -> Floats:
-        return np.maximum(self._filters[0, :, 2:3] * self._filters[0, :, 3:], 1)
-
-    def _predict(self, seconds: float) -> None:
-        box, velocity, variance, covariance, velocity_variance = self._filters
-        speed_squared = (velocity**2).sum(1, keepdims=True) / self._areas()
-        noise = (ACCELERATION**2 + speed_squared * TURNING**2) * seconds
-        box += seconds * velocity
-        variance += seconds * (
-            2 * covariance + seconds * (velocity_variance + noise / 3) + DRIFT**2
-        )
-        covariance += seconds * (velocity_variance + noise / 2)
-        velocity_variance += noise
+    def _predict(self, seconds: float, areas: Floats) -> None:
+        motion, steady_noise, turning_noise = _motion(round(seconds, 4))
+        speed_squared = (self._filters[1] ** 2).sum(1, keepdims=True) / areas
+        moved = (motion @ self._filters.reshape(5, -1)).reshape(5, -1, 4)
+        self._filters = moved + steady_noise + turning_noise * speed_squared
 
     def _match(
-        self, xyxy: Floats, boxes: Floats, labels: Integers, confident: Flags
+        self, xyxy: Floats, boxes: Floats, labels: Integers, confident: Flags, areas: Floats
     ) -> tuple[Integers, Integers]:
         """Rows of tracks, and of the boxes that continue them."""
         import lap  # Only now, so that a photo does not wait for it.
@@ -126,21 +123,22 @@ class Tracker:
         if not (len(expected) and len(boxes)):
             return np.empty(0, int), np.empty(0, int)
         ids, classes, _ = self._facts
-        weights = 1 / ((variance + JITTER**2) * self._areas())
+        weights = 1 / ((variance + JITTER**2) * areas)
         # The squared differences are multiplied out, so that no array has three axes.
-        distance = weights @ (boxes**2).T - 2 * (weights * expected) @ boxes.T
-        distance += (weights * expected**2).sum(1, keepdims=True)
+        weighted = weights * expected
+        distance = weights @ (boxes**2).T - 2 * weighted @ boxes.T
+        distance += np.vecdot(weighted, expected)[:, None]
         affinity = pairwise_iou(expected @ _TO_CORNERS, xyxy) + HALF_CLOSE / (HALF_CLOSE + distance)
         affinity *= np.where(confident, 1, FAINT) / (1 + self._missed_for[:, None] / HALF_FRESH)
         affinity *= np.where(classes[:, None] == labels, 1, OTHER_CLASS)
         priority = np.where(ids == UNCONFIRMED, NEW_PRIORITY, 1)
         cost = np.minimum(LEAST_AFFINITY - affinity, 0) * priority[:, None]
         columns, _ = lap.lapjv(cost, extend_cost=True, return_cost=False)
-        tracks = np.flatnonzero((columns >= 0) & (cost[np.arange(len(cost)), columns] < 0))
+        tracks = ((columns >= 0) & (cost[np.arange(len(cost)), columns] < 0)).nonzero()[0]
         return tracks, columns[tracks]
 
     def _correct(self, tracks: Integers, boxes: Floats) -> None:
-        filters = self._filters[:, tracks]
+        filters = self._filters.take(tracks, 1)
         gains = filters[2:4] / (filters[2] + JITTER**2)
         filters[:2] += gains * (boxes - filters[0])
         filters[4] -= gains[1] * filters[3]
@@ -148,6 +146,8 @@ class Tracker:
         self._filters[:, tracks] = filters
 
     def _forget(self) -> None:
+        if self._missed_for.max(initial=0) <= NEW_PATIENCE:
+            return
         patience = np.where(self._facts[0] == UNCONFIRMED, NEW_PATIENCE, PATIENCE)
         kept = self._missed_for <= patience
         if not kept.all():
@@ -162,6 +162,17 @@ class Tracker:
         self._filters = np.concatenate([self._filters, filters], 1)
         self._facts = np.concatenate([self._facts, facts], 1)
         self._missed_for = np.concatenate([self._missed_for, np.zeros(len(boxes))])
+
+
+@lru_cache(64)
+def _motion(seconds: float) -> tuple[Floats, Floats, Floats]:
+    """What time does to a filter's five rows: a linear map, noise, and noise by squared speed."""
+    motion = np.eye(5)
+    motion[[0, 2, 2, 3], [1, 3, 4, 4]] = seconds, 2 * seconds, seconds**2, seconds
+    accelerating = np.reshape([0, 0, seconds**3 / 3, seconds**2 / 2, seconds], (5, 1, 1))
+    steady_noise = accelerating * ACCELERATION**2
+    steady_noise[2] += seconds * DRIFT**2
+    return motion, steady_noise, accelerating * TURNING**2
 
 
 def _distinct(xyxy: Floats, new: Integers, tracked: Integers) -> Integers:
