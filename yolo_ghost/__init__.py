@@ -22,7 +22,7 @@ __all__ = [
     "load_network",
     "train",
 ]
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 
 def __getattr__(name: str) -> Any:

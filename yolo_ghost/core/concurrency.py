@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from yolo_ghost.core import cgroups
+from yolo_ghost.core.signals import end_with_pool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -60,9 +60,7 @@ def forked_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     if not FORKS or len(items) < LEAST_FORKED_ITEMS or multiprocessing.current_process().daemon:
         yield from map(work, items)
         return
-    with multiprocessing.get_context("fork").Pool(
-        min(usable_cores(), 8), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    ) as pool:
+    with multiprocessing.get_context("fork").Pool(min(usable_cores(), 8), end_with_pool) as pool:
         yield from pool.imap(work, items, 1000)
 
 

@@ -71,6 +71,15 @@ def deferred_stop() -> Iterator[Stop]:
         _interrupt()
 
 
+def end_with_pool() -> None:
+    """Let a pool's SIGTERM end a worker, and leave Ctrl-C to the parent.
+
+    A handler in Python would never run if the signal came just as the worker began to wait.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def outlast_stop() -> None:
     """Keep a worker alive after a stop signal, so that its parent has time to save."""
 
