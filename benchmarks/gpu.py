@@ -92,7 +92,7 @@ def main() -> None:
     for title, settings in {"train": {}, "train, compile=true": {"compile": True}}.items():
         if on_gpu or not settings:
             measures = {
-                cfg: partial(apart, our_training_rate, sample, batch, str(device), cfg, settings)
+                cfg: partial(our_training_rate, sample, batch, str(device), cfg, settings)
                 for cfg in NETWORKS[:2]
             }
             if not settings:

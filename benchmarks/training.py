@@ -7,31 +7,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import yolo_ghost
 from benchmarks import harness, inputs
-from benchmarks.harness import SIZE, apart, print_table, take_turns
+from benchmarks.harness import ROOT, SIZE, apart, print_table, take_turns, watch
 from benchmarks.peers import PEERS, peer_training_rate
 
 OURS = {"ours": {"freeze": 0}, "ours, frozen backbone": {"freeze": 1}}
 
 
 def our_training_rate(
-    sample: Path, batch: int, device: str, cfg: str, settings: dict[str, Any]
+    sample: Path, batch: int, device: str, cfg: str, settings: dict[str, Any], checkout: Path = ROOT
 ) -> float:
     """Images a second in the second epoch, from metrics.csv."""
     with TemporaryDirectory() as out:
-        settings = settings | {"augment.calm_ending": 0}
-        yolo_ghost.train(
-            sample,
-            cfg=cfg,
-            out=out,
-            init="scratch",
-            epochs=2,
-            size=SIZE,
-            batch=batch,
-            device=device,
-            set=settings,
-        )
+        command = ["--data", sample, "--cfg", cfg, "--out", out, "--init", "scratch", "--epochs", 2]
+        command += ["--size", SIZE, "--batch", batch, "--device", device]
+        command += ["--set", "augment.calm_ending=0", *(f"{k}={v}" for k, v in settings.items())]
+        watch(checkout / "train.py", *command)
         row = list(csv.DictReader(Path(out, "metrics.csv").read_text().splitlines()))[-1]
     return int(row["images"]) / float(row["seconds"])
 
@@ -42,18 +33,17 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=96)
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--before", type=Path, help="a checkout of an earlier version, to compare")
     options = parser.parse_args()
     harness.keep_peers_offline()
     harness.print_machine()
     rows = []
     for data in options.data:
         sample = inputs.yolo_sample(data, options.images)
-        measures = {
-            name: partial(
-                apart, our_training_rate, sample, options.batch, "cpu", "ghostnet", settings
-            )
-            for name, settings in OURS.items()
-        }
+        ours = partial(our_training_rate, sample, options.batch, "cpu", "ghostnet")
+        measures = {name: partial(ours, settings) for name, settings in OURS.items()}
+        if options.before:
+            measures["ours, before"] = partial(ours, OURS["ours"], options.before.absolute())
         measures |= {
             peer: partial(apart, peer_training_rate, peer, sample, options.batch, "cpu")
             for peer in PEERS

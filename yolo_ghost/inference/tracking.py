@@ -102,7 +102,7 @@ class Tracker:
         given[matched] = ids[tracks]
         self._forget()
         confident[matched] = False
-        new = confident.nonzero()[0]
+        new: Integers = confident.nonzero()[0]
         if len(new) and len(new := _distinct(xyxy, new, matched)):
             self._start(boxes[new], labels[new])
         return given
