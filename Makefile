@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # Where `test-newest` and `test-oldest` make their environments.
 ENVS ?= build/envs

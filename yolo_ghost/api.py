@@ -1,5 +1,8 @@
 """The commands as functions. Each imports what it needs when it is called."""
 
+# So that `inspect.signature` works without the imports that need torch.
+from __future__ import annotations
+
 import math
 import os
 import time
@@ -43,7 +46,7 @@ def train(
     resume: bool = False,
     classes: PathLike | None = None,
     set: Mapping[str, Any] | Sequence[str] | None = None,
-    on_epoch: Callable[["Epoch"], object] | None = None,
+    on_epoch: Callable[[Epoch], object] | None = None,
     started: float | None = None,
 ) -> TrainResult:
     """Train a detector. `minutes` count from this call, or from `started` (time.monotonic).
@@ -62,7 +65,7 @@ def train(
     return run_training(data, classes, cfg, settings, out, deadline, device, resume, on_epoch)
 
 
-def load_network(model: PathLike | None = None) -> "Network":
+def load_network(model: PathLike | None = None) -> Network:
     """A bundled detector, a model file or a run's folder as a torch module, in eval mode."""
     from yolo_ghost.inference.runtimes.choice import model_file
 

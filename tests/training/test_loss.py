@@ -150,7 +150,7 @@ def test_a_step_that_is_not_finite_changes_nothing(poison):
     model = torch.nn.Sequential(torch.nn.Conv2d(4, 4, 1, bias=False), torch.nn.Conv2d(4, 4, 1))
     before = [parameter.clone() for parameter in model.parameters()]
     Optimiser(model, 0.1, 0, True, False).step(model(torch.ones(1, 4, 2, 2)).sum() * poison, 1)
-    assert all(map(torch.equal, before, model.parameters()))
+    assert all(map(torch.equal, before, model.parameters(), strict=True))
 
 
 def test_a_schedule_by_the_clock_ends_annealed_and_on_time(monkeypatch):

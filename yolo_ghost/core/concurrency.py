@@ -6,13 +6,9 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from yolo_ghost.core import cgroups
 from yolo_ghost.core.signals import end_with_pool
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 FORKS = sys.platform == "linux"
 LEAST_FORKED_ITEMS = 20_000
@@ -55,7 +51,7 @@ def limit_threads() -> None:
         os.environ.setdefault("OMP_NUM_THREADS", str(quota))
 
 
-def forked_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def forked_map[T, R](work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Like `map`, in other processes if there are enough items for that to pay."""
     if not FORKS or len(items) < LEAST_FORKED_ITEMS or multiprocessing.current_process().daemon:
         yield from map(work, items)
@@ -64,7 +60,7 @@ def forked_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         yield from pool.imap(work, items, 1000)
 
 
-def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def ordered_map[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Like `map`. If `items` fails, the results before the failure are given first."""
     if threads == 1:
         yield from map(work, items)

@@ -2,11 +2,9 @@
 
 import logging
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 
 def _hidden() -> bool | None:
@@ -14,7 +12,7 @@ def _hidden() -> bool | None:
     return None if logging.getLogger("yolo_ghost").isEnabledFor(logging.INFO) else True
 
 
-def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+def counted[T](items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
     return tqdm(items, what, total, leave=False, delay=1, disable=_hidden())
 
 

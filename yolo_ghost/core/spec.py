@@ -1,6 +1,6 @@
 """What a model is. Every model file and export carries its spec."""
 
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -112,12 +112,12 @@ class ModelSpec(BackboneSpec):
     tile: TileSide | None = None
 
     @model_validator(mode="after")
-    def _one_id_a_class(self) -> "ModelSpec":
+    def _one_id_a_class(self) -> ModelSpec:
         if self.category_ids is not None and len(self.category_ids) != len(self.names):
             raise ValueError("category_ids and names differ in length")
         return self
 
-    def resized(self, size: int | str | tuple[int, int] | None) -> "ModelSpec":
+    def resized(self, size: int | str | tuple[int, int] | None) -> ModelSpec:
         """The same model at another input size. Anchors stay, as they are in input pixels."""
         resized = self if size is None else validated(ModelSpec, dict(self, size=size), "size")
         if self.static and resized.size != self.size:
@@ -125,7 +125,7 @@ class ModelSpec(BackboneSpec):
             raise InputError(f"size: a static export runs only at its own size, {width}x{height}")
         return resized
 
-    def tiled(self, tile: bool | None, side: int | None = None) -> "ModelSpec":
+    def tiled(self, tile: bool | None, side: int | None = None) -> ModelSpec:
         """The same model with or without tiles. None leaves that to the model, and to `side`."""
         if tile not in (True, False, None):
             raise InputError(f"tile must be True or False, not {tile!r}; tile_size sets the side")
@@ -136,10 +136,7 @@ class ModelSpec(BackboneSpec):
         return validated(ModelSpec, dict(self, tile=side), "tile_size")
 
 
-S = TypeVar("S", bound=BaseModel)
-
-
-def validated(kind: type[S], values: Any, source: object) -> S:
+def validated[S: BaseModel](kind: type[S], values: Any, source: object) -> S:
     """Build settings from plain values, or name the first key that is wrong."""
     try:
         return kind.model_validate(values)
@@ -165,7 +162,7 @@ def _keys(kind: type[BaseModel]) -> list[str]:
     return keys
 
 
-def parse_spec(kind: type[S], text: str | None, source: object) -> S:
+def parse_spec[S: BaseModel](kind: type[S], text: str | None, source: object) -> S:
     """Read the spec that a model file or an export carries."""
     if not text:
         raise InputError(f"{source}: not a yolo-ghost model: it carries no model spec")

@@ -19,7 +19,7 @@ class Annotations:
     crowd: Flags
     area: Floats
     # The boxes as they were labelled, where some had to be clipped or dropped.
-    unrepaired: "Annotations | None" = None
+    unrepaired: Annotations | None = None
 
     @classmethod
     def of(cls, xyxy: Floats, labels: Integers) -> Self:
@@ -36,7 +36,7 @@ class Annotations:
         return ~(self.difficult | self.crowd)
 
     @property
-    def as_labelled(self) -> "Annotations":
+    def as_labelled(self) -> Annotations:
         """What scores are measured against, so that they equal those of other tools."""
         return self if self.unrepaired is None else self.unrepaired
 

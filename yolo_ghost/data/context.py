@@ -44,7 +44,7 @@ class ReadContext:
         """What class numbers stand for. labelImg's lists grow, so the longest has them all."""
         return self.given_names or max(self.found_lists.values(), key=len, default=None)
 
-    def joined(self, top: str) -> "ReadContext":
+    def joined(self, top: str) -> ReadContext:
         return replace(self, top=top, found_lists={})
 
     def reads(self, label_format: str) -> bool:

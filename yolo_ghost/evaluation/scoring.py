@@ -184,8 +184,8 @@ def _report_caps(
     for record, image in zip(records, found, strict=True):
         confident = np.bincount(image.labels[image.scores >= conf], minlength=1)
         objects = most_objects([record])
-        stopped = 0 < caps.per_image <= max(confident.sum(), objects.per_image - 1)
-        full += stopped or max(confident.max(), objects.per_class) > caps.per_class
+        stopped = 0 < caps.per_image <= max(int(confident.sum()), objects.per_image - 1)
+        full += stopped or max(int(confident.max()), objects.per_class) > caps.per_class
     if full:
         log.warning(
             "%d images reach the cap on detections, so the scores may be too low; "

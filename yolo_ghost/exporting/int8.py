@@ -41,7 +41,8 @@ def _quantise(model: Any, paths: Sequence[str], spec: ModelSpec, symmetric: bool
     def feed(path: str) -> dict[str, Any]:
         picture = read_image(path, None if spec.tile else spec.size, spec.resize == "stretch")
         if spec.tile:
-            picture = Tile(picture, random.choice(tile_windows(picture, spec, path))).picture()
+            windows = tile_windows(picture, spec, path)
+            picture = Tile(picture, windows[random.integers(len(windows))]).picture()
         placement = Placement.of(picture.width, picture.height, spec)
         return {INPUT: graph_input(placement.place(picture.pixels), spec)}
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import cv2
 import numpy as np
@@ -35,8 +35,6 @@ from yolo_ghost.media.tiles import Tile, tile_windows
 
 log = logging.getLogger(__name__)
 
-F = TypeVar("F", bound=Frame)
-R = TypeVar("R")
 # What came of a frame: its detections with its upright width and height, or why it failed.
 Outcome = tuple[Detections, tuple[int, int]] | InputError
 
@@ -137,14 +135,14 @@ class Detector:
                     self.advise_tiles(found, "Detector(tile=True)")
                     yield _released(found, recording)
 
-    def results(
+    def results[R](
         self,
         group: Sequence[Source],
         selection: NmsOptions,
         finish: Callable[[Result | InputError], R],
         side_by_side: bool = True,
         track: bool = False,
-    ) -> Generator[R, None, None]:
+    ) -> Generator[R]:
         """As `detect_sources`, but `finish` is given each frame's result, or why it failed."""
         if track:
             return self._tracked(group, selection, finish, side_by_side)
@@ -154,13 +152,13 @@ class Detector:
 
         return self.detect_sources(group, selection, finish_frame, side_by_side)
 
-    def _tracked(
+    def _tracked[R](
         self,
         group: Sequence[Source],
         selection: NmsOptions,
         finish: Callable[[Result | InputError], R],
         side_by_side: bool,
-    ) -> Generator[R, None, None]:
+    ) -> Generator[R]:
         """Frames are detected side by side, and then tracked and finished in order."""
         tracker = Tracker(selection.conf)
         with_faint = selection.model_copy(update={"conf": FAINT_SHARE * selection.conf})
@@ -215,13 +213,13 @@ class Detector:
             raise InputError(f"the model has no class {name!r}; {suggest(str(name), self.names)}")
         return label
 
-    def detect_sources(
+    def detect_sources[R](
         self,
         group: Sequence[Source],
         selection: NmsOptions,
         finish: Callable[[Any, Outcome], R],
         side_by_side: bool = True,
-    ) -> Generator[R, None, None]:
+    ) -> Generator[R]:
         """As `detect_frames`, for several images or for one video or camera."""
         if group[0].kind == "image":
             stills = (StillImage(source.location) for source in group)
@@ -234,13 +232,13 @@ class Detector:
             many = side_by_side and not first.live
             yield from self.detect_frames(chain([first], frames), selection, finish, many)
 
-    def detect_frames(
+    def detect_frames[F: Frame, R](
         self,
         frames: Iterable[F],
         selection: NmsOptions,
         finish: Callable[[F, Outcome], R],
         side_by_side: bool = True,
-    ) -> Generator[R, None, None]:
+    ) -> Generator[R]:
         """Yields `finish(frame, outcome)` for each frame, in order.
 
         With `side_by_side`, each of several threads decodes, detects and finishes its own frames.
@@ -265,13 +263,13 @@ class Detector:
         joined = join_tiles(found, windows.astype(np.float32))
         return joined[joined.scores >= selection.conf][:cap], (picture.width, picture.height)
 
-    def _detect_whole(
+    def _detect_whole[F: Frame, R](
         self,
         frames: Iterable[F],
         selection: NmsOptions,
         finish: Callable[[F, Outcome], R],
         side_by_side: bool,
-    ) -> Generator[R, None, None]:
+    ) -> Generator[R]:
         streams, batch = (self.runtime.streams, self.runtime.batch) if side_by_side else (1, 1)
         remaining = iter(frames)
         if (first := next(remaining, None)) is None:
@@ -283,7 +281,9 @@ class Detector:
         batches = _batches(chain([first], remaining), batch, batch_bytes)
 
         def work(chunk: list[F]) -> list[R]:
-            return list(map(finish, chunk, self._detect(chunk, selection, streams > 1)))
+            return list(
+                map(finish, chunk, self._detect(chunk, selection, streams > 1), strict=True)
+            )
 
         for results in ordered_map(work, batches, streams):
             yield from results
@@ -317,7 +317,7 @@ class Detector:
         return [outcomes[index] for index in range(len(frames))]
 
 
-def _batches(frames: Iterable[F], most_frames: int, most_bytes: int) -> Iterator[list[F]]:
+def _batches[F: Frame](frames: Iterable[F], most_frames: int, most_bytes: int) -> Iterator[list[F]]:
     """If `frames` fails, those before the failure are given first."""
     batch: list[F] = []
     held = 0
@@ -356,7 +356,7 @@ def _released(found: Result, recording: Recording) -> Result:
     return replace(found, original=recording.original(frame))
 
 
-def video_frames(source: Source, threads: int | None = None) -> Generator[Any, None, None]:
+def video_frames(source: Source, threads: int | None = None) -> Generator[Any]:
     """PyAV is imported only now, so that a photo does not wait for it."""
     from yolo_ghost.media.live import source_frames
 

@@ -110,7 +110,7 @@ class Labelling:
         self._failures += 1
         log.error("%s", error)
 
-    def _named(self, sources: Sequence[Source]) -> Generator[tuple[str, _Labelled], None, None]:
+    def _named(self, sources: Sequence[Source]) -> Generator[tuple[str, _Labelled]]:
         for group in grouped(sources):
             total = len(group) if len(group) > 1 else None
             title = "images" if total else public_name(group[0].location)
@@ -124,7 +124,7 @@ class Labelling:
                     stem = f"{video}_frame_{done.found.frame:06}" if video else _flat_stem(source)
                     yield self._stems.unused(stem) + done.suffix, done
 
-    def _detect(self, group: list[Source]) -> Generator[_Labelled | InputError, None, None]:
+    def _detect(self, group: list[Source]) -> Generator[_Labelled | InputError]:
         if group[0].kind == "image":
             stills = (StillImage(source.location) for source in group)
             yield from self.detector.detect_frames(stills, self.selection, self._encode)

@@ -92,7 +92,7 @@ class PredictionRun:
         stack.callback(sign, path)
         return stack.enter_context(VideoWriter(path, first.sound, self.detector.threads))
 
-    def _detect(self, group: list[Source]) -> Generator[_Rendered | InputError, None, None]:
+    def _detect(self, group: list[Source]) -> Generator[_Rendered | InputError]:
         # A viewer may wait for a key, while whole drawings would pile up behind it.
         many = not self.show
         try:

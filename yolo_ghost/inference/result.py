@@ -31,7 +31,7 @@ class Result(Detections):
     original: Original = field(repr=False)
 
     @classmethod
-    def of(cls, frame: Frame, found: Detections, size: tuple[int, int], cap: int) -> "Result":
+    def of(cls, frame: Frame, found: Detections, size: tuple[int, int], cap: int) -> Result:
         return cls(
             found.xyxy,
             found.scores,

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from yolo_ghost.core import limits
 from yolo_ghost.core.boxes import Flags, Floats, Integers, pairwise_iou
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.structures import UNCONFIRMED, Detections
-
-D = TypeVar("D", bound=Detections)
 
 # Boxes down to this share of `conf` are worth giving to a tracker.
 FAINT_SHARE = 0.4
@@ -68,7 +65,7 @@ class Tracker:
         self._facts = np.empty((3, 0), np.int64)
         self._missed_for = np.empty(0)
 
-    def __call__(self, found: D, time: float | None = None) -> D:
+    def __call__[D: Detections](self, found: D, time: float | None = None) -> D:
         """`found` with its `tracks`, and without the faint boxes that continue no track.
 
         `time` is in seconds, and by default the result's own.

@@ -12,7 +12,7 @@ def font_file(text: str) -> str:
     def missing(path: str) -> int:
         try:
             font = ft2font.FT2Font(path)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             return len(text) + 1
         if not font.scalable:
             return len(text) + 1

@@ -43,7 +43,7 @@ class StillImage:
     time = None
 
     @classmethod
-    def of(cls, image: Any) -> "StillImage":
+    def of(cls, image: Any) -> StillImage:
         """Also takes what may be closed or moved later: an open file, a buffer or a tensor."""
         if hasattr(image, "detach") and hasattr(image, "numpy"):
             return cls(_from_tensor(image))

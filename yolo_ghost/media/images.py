@@ -54,7 +54,7 @@ class DecodedImage(NamedTuple):
     pixel_aspect: float = 1
 
     @classmethod
-    def of(cls, pixels: Pixels) -> "DecodedImage":
+    def of(cls, pixels: Pixels) -> DecodedImage:
         return cls(pixels, pixels.shape[1], pixels.shape[0])
 
 
@@ -127,7 +127,7 @@ def opened_image(source: PathLike | bytes) -> Iterator[tuple[Image.Image, IO[byt
             yield image, file
     except UnidentifiedImageError:
         raise InputError(f"{path}: not an image in a format that can be read") from None
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         raise InputError(f"{path}: is above the limit of {limits.IMAGE_PIXELS:,} pixels") from None
     except (*DAMAGE_ERRORS, cv2.error) as error:
         cause = getattr(error, "strerror", None) or f"cannot be read as an image: {error}"

@@ -47,7 +47,7 @@ class Original:
         self._pixels: Pixels | None = None
 
     @classmethod
-    def of(cls, frame: Frame) -> "Original":
+    def of(cls, frame: Frame) -> Original:
         is_file = frame.source and frame.index is None
         return cls(_File(frame.source or "").still if is_file else frame)
 

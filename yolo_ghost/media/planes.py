@@ -29,7 +29,7 @@ class Planes(NamedTuple):
     matrix: int
 
     @classmethod
-    def from_rgb(cls, pixels: Pixels, matrix: int = BT709) -> "Planes":
+    def from_rgb(cls, pixels: Pixels, matrix: int = BT709) -> Planes:
         """An odd side gains a pixel."""
         odd_height, odd_width = pixels.shape[0] % 2, pixels.shape[1] % 2
         if odd_height or odd_width:
@@ -46,7 +46,7 @@ class Planes(NamedTuple):
         return cls(frame, matrix)
 
     @classmethod
-    def of(cls, source: VideoFrame) -> "Planes":
+    def of(cls, source: VideoFrame) -> Planes:
         """An upright copy. It goes through RGB only where players need other colours or sides."""
         decoded, turns = source.decoded, source.quarter_turns
         odd = decoded.width % 2 or decoded.height % 2
@@ -72,13 +72,13 @@ class Planes(NamedTuple):
         self.frame.colorspace = self.matrix
         return to_rgb(self.frame, self.matrix, UNSPECIFIED, *self.size)
 
-    def paint(self, marks: Iterable[Mark]) -> "Planes":
+    def paint(self, marks: Iterable[Mark]) -> Planes:
         """In place. A colour sample that a mark covers in part gets that share of its colour."""
         luma, *chroma = _arrays(self.frame)
         to_yuv = _rgb_to_yuv(self.matrix)
         for mark in marks:
             left, top = max(0, mark.left), max(0, mark.top)
-            right, bottom = map(min, mark.corners[2:], self.size)
+            right, bottom = map(min, mark.corners[2:], self.size, strict=True)
             if left >= right or top >= bottom:
                 continue
             rgb = np.array([[mark.fill]], np.uint8) if isinstance(mark.fill, tuple) else mark.fill

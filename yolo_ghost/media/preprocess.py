@@ -36,7 +36,7 @@ class Placement:
     canvas: tuple[int, int]
 
     @classmethod
-    def of(cls, width: int, height: int, spec: ModelSpec) -> "Placement":
+    def of(cls, width: int, height: int, spec: ModelSpec) -> Placement:
         """A letterboxed image is padded only up to the next multiple of the stride.
 
         A static export takes nothing smaller than its size.

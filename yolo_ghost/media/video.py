@@ -56,7 +56,7 @@ class VideoFrame:
         return DecodedImage(np.ascontiguousarray(np.rot90(pixels, turns)), width, height, aspect)
 
 
-Frames = Generator[VideoFrame, None, None]
+Frames = Generator[VideoFrame]
 
 
 def _quarter_turns(frame: Any) -> int:

@@ -78,7 +78,7 @@ class VideoWriter:
             self._stack.callback(self._sound.close)
             self._next_sound = next(self._sound, None)
 
-    def _read_sound(self, location: str) -> Generator[Any, None, None]:
+    def _read_sound(self, location: str) -> Generator[Any]:
         try:
             with open_video(location) as source:
                 yield from sound_packets(source, self._output)
@@ -126,7 +126,7 @@ class VideoWriter:
             self._encode(frame)
             self._mux_sound(time + duration)
 
-    def __enter__(self) -> "VideoWriter":
+    def __enter__(self) -> VideoWriter:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:

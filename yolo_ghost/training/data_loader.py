@@ -70,7 +70,7 @@ class _Attempts(Dataset[Any]):
 
 def load_batches(
     batches: Any, keys: Iterable[Any], workers: int, device: torch.device, processes: int = 1
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """`batches` gives a whole batch for each key, of at most `batches.most_bytes`."""
     workers = workers_with_room(workers, batches.most_bytes, processes)
     loader = DataLoader(

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed, nn
 
 from yolo_ghost.models.devices import choose_device
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class DistributedContext:
         """Only the main process writes files."""
         return self.rank == 0
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         """The main process's value. It travels by the CPU, so no GPU waits for it."""
         values = [value]
         if self.world_size > 1:
@@ -38,10 +36,10 @@ class DistributedContext:
         for buffer in module.buffers() if self.world_size > 1 else ():
             distributed.broadcast(buffer, 0)
 
-    def shard(self, items: list[T]) -> list[T]:
+    def shard[T](self, items: list[T]) -> list[T]:
         return items[self.rank :: self.world_size]
 
-    def all_gather(self, shard: list[T]) -> list[T]:
+    def all_gather[T](self, shard: list[T]) -> list[T]:
         """The reverse of `shard`, on every process."""
         if self.world_size == 1:
             return shard

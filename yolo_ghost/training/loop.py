@@ -41,7 +41,7 @@ class StepLoop(ABC):
         self.write_checkpoint()
         self._saved_at = time.monotonic()
 
-    def run_steps(self, batches: Generator[Any, None, None]) -> None:
+    def run_steps(self, batches: Generator[Any]) -> None:
         schedule, status_due = self.schedule, 0.0
         with deferred_stop() as stop, closing(batches), progress_bar(schedule.progress) as bar:
             for batch in batches:

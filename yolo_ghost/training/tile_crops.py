@@ -27,7 +27,7 @@ def random_tile(
     stored = np.array(pixels.shape[1::-1])
     shapes = np.ceil(tile_shapes(original[0], original[1], spec) / original * stored).astype(int)
     if len(xyxy) and random.random() < AROUND_AN_OBJECT:
-        box = random.choice(xyxy)
+        box = xyxy[random.integers(len(xyxy))]
         has_room = (sizes(box) <= LARGEST_SHARE * shapes).all(1)
         shape = shapes[has_room.argmax() if has_room.any() else -1]
         corner = box[:2] - random.random(2) * (shape - sizes(box))

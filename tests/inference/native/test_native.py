@@ -48,7 +48,7 @@ def test_both_precisions_from_many_threads(precision, tolerance, lean, random):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda image: runtime([image])[0], images))
     for image, found in zip(images, results, strict=True):
-        assert all(map(np.array_equal, found, runtime([image], True)[0]))
+        assert all(map(np.array_equal, found, runtime([image], True)[0], strict=True))
 
 
 def test_conf_leaves_out_exactly_the_candidates_below_it(native, random):
@@ -82,7 +82,7 @@ def test_gates_and_residuals_are_not_copied():
 def test_a_list_may_hold_a_larger_image_after_a_smaller(native, random):
     images = [random.integers(0, 256, (side, side, 3), np.uint8) for side in (32, 320)]
     for image, found in zip(images, native(images), strict=True):
-        assert all(map(np.array_equal, found, native([image])[0]))
+        assert all(map(np.array_equal, found, native([image])[0], strict=True))
 
 
 @pytest.mark.parametrize("shape", [(64, 64), (64, 64, 1), (64, 64, 4), (64, 48, 3), (0, 64, 3)])

@@ -67,7 +67,7 @@ def test_every_target_gives_the_same_numbers(target, random):
     for shape in SHAPES:
         image = random.integers(0, 256, (*shape, 3), np.uint8)
         found = compiled(target._replace(portable=True))(image, 3)
-        assert all(map(np.array_equal, found, compiled(HOST)(image)))
+        assert all(map(np.array_equal, found, compiled(HOST)(image), strict=True))
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_a_blob_that_openvino_refuses_is_compiled_again(folder):
     expected = run()
     (blob,) = folder.glob("*.blob")
     cache.write_entry(blob.name, b"for another CPU")
-    assert all(map(np.array_equal, run(), expected))
+    assert all(map(np.array_equal, run(), expected, strict=True))
     assert cache.read_entry(blob.name) != b"for another CPU"
 
 

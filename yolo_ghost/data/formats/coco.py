@@ -101,7 +101,7 @@ def _add_box(entry: Any, name: str, place: int, sample: Sample, reading: ReadCon
         x, y, width, height = map(float, entry["bbox"])
         area = float(entry.get("area") or 0)
         degrees = float(attributes.get("rotation") or 0)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         reading.drop(sample.label_file, place, "its bbox is not four numbers")
         return
     corners = x, y, x + width, y + height

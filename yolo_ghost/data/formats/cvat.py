@@ -41,7 +41,7 @@ def _add(shape: Any, name: str, sample: Sample, reading: ReadContext) -> None:
         return
     try:
         corners = _corners(shape)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         reading.drop(file, line, f"the <{shape.tag}> lacks a number")
         return
     if not name.strip():

@@ -42,7 +42,7 @@ def labelme_sample(image: str, labels: Path, content: Any, reading: ReadContext)
         try:
             kind, name = shape.get("shape_type") or "polygon", shape["label"].strip()
             corners = _corners(shape, kind)
-        except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        except AttributeError, KeyError, TypeError, ValueError, OverflowError:
             reading.drop(labels, place, "a shape needs a label and pairs of numbers")
             continue
         if kind in _WITHOUT_AREA or name in ("", "__ignore__", "_background_"):

@@ -84,7 +84,7 @@ def _annotation(record: Record, names: Sequence[str]) -> str:
     boxes = record.annotations
     for label, (x1, y1, x2, y2) in zip(boxes.labels, boxes.xyxy.tolist(), strict=True):
         (left, right), (top, bottom) = _pixel_span(x1, x2), _pixel_span(y1, y2)
-        box = E.bndbox(*map(E, CORNERS, map(str, (left, top, right, bottom))))
+        box = E.bndbox(*map(E, CORNERS, map(str, (left, top, right, bottom)), strict=True))
         root.append(E.object(E.name(names[label]), E.truncated("0"), E.difficult("0"), box))
     return etree.tostring(root, encoding="unicode", pretty_print=True)
 

@@ -57,7 +57,7 @@ def find_mistakes(
         sure += [weights.get(label, mean_weight) * score for label, score in alarms]
         return Mistakes(confident, missed, false, float(max([0, *sure])))
 
-    return list(map(of_image, truths, found))
+    return list(map(of_image, truths, found, strict=True))
 
 
 def _usual_score(curve: Curve, conf: float) -> float:

@@ -46,7 +46,7 @@ class Curve:
     recall: Floats
 
     @classmethod
-    def of(cls, scores: Floats, outcomes: Integers, objects: int) -> "Curve":
+    def of(cls, scores: Floats, outcomes: Integers, objects: int) -> Curve:
         order = np.argsort(-scores, kind="stable")
         order = order[outcomes[order] != IGNORED]
         right = np.cumsum(outcomes[order])

@@ -63,7 +63,7 @@ def _constant(tensor: Any) -> Any:
     require(tensor.data_location == TensorProto.DEFAULT, "weights in another file")
     try:
         values = numpy_helper.to_array(tensor)
-    except (TypeError, ValueError, KeyError):
+    except TypeError, ValueError, KeyError:
         raise UnsupportedError(tensor.name) from None
     return "weights" if values.ndim > 1 else values.tolist()
 

@@ -24,7 +24,7 @@ class Map:
 
     channels: int
     stride: int
-    parent: "Map | None" = None
+    parent: Map | None = None
     offset: int = 0
     # Part of an output, whose rows have no padding.
     exposed: bool = False
@@ -32,7 +32,7 @@ class Map:
     one: int | None = None
 
     @property
-    def root(self) -> "Map":
+    def root(self) -> Map:
         return self.parent.root if self.parent else self
 
     @property
@@ -53,7 +53,7 @@ class Map:
     def number_bytes(self) -> int:
         return 2 if self.root.one else 4
 
-    def overlaps(self, other: "Map") -> bool:
+    def overlaps(self, other: Map) -> bool:
         apart = (
             self.start + self.channels <= other.start or other.start + other.channels <= self.start
         )
@@ -75,7 +75,7 @@ class Step:
     # For a 1x1 convolution: a single cell for each source, that it is multiplied by as it is read.
     gates: list[Map] = field(default_factory=list)
     # For a depthwise convolution: a copy of its source, which is made in the same pass.
-    rider: "Step | None" = None
+    rider: Step | None = None
     # With this map, only the cells in which one of its values reaches `conf` are computed.
     objectness: Map | None = None
     # None of the sources' values is negative.
@@ -98,7 +98,7 @@ class Step:
         return [*self.sources, *self.gates, *(x for x in operands if isinstance(x, Map)), *riders]
 
     @property
-    def parts(self) -> list["Step"]:
+    def parts(self) -> list[Step]:
         return [self, self.rider] if self.rider else [self]
 
 

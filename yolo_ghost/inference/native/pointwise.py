@@ -76,7 +76,7 @@ class Rows:
         peaks = [code.splat(WORD(largest + 1), lanes)] * self.group
         for _, vectors in self._chunks(cell, lanes, peaks):
             sizes = vectors if step.unsigned else [vector.magnitude() for vector in vectors]
-            peaks[:] = map(Value.unsigned_max, peaks, sizes)
+            peaks[:] = map(Value.unsigned_max, peaks, sizes, strict=True)
         peak = code.splat(WORD(0), self.group)
         for index, lanes_of_cell in enumerate(peaks):
             peak.raw = code.ir.insert_element(peak.raw, lanes_of_cell.largest(), INT32(index))

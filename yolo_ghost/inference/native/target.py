@@ -14,7 +14,7 @@ class Target(NamedTuple):
     portable: bool = False
 
     @classmethod
-    def of(cls, features: Mapping[str, bool]) -> "Target":
+    def of(cls, features: Mapping[str, bool]) -> Target:
         if all(features.get(f"avx512{part}") for part in ("f", "bw", "vl")):
             return cls(512, bool(features.get("avx512vnni")))
         return cls(256, bool(features.get("avxvnni")))

@@ -13,7 +13,7 @@ from yolo_ghost.media.pixels import Pixels
 
 def open_native(
     graph: Graph, compute: Compute, target: Target | None = None
-) -> "NativeRuntime | None":
+) -> NativeRuntime | None:
     """None if the graph is not our own, or has layers that there are no kernels for."""
     options = target or Target.of(host_features()), compute.precision == "auto"
 

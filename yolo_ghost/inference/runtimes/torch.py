@@ -59,7 +59,7 @@ class TorchRuntime:
         self._thread = ThreadPoolExecutor(1) if on_cuda else None
 
     @classmethod
-    def load(cls, path: Path, compute: Compute) -> "TorchRuntime":
+    def load(cls, path: Path, compute: Compute) -> TorchRuntime:
         network, device = load_network(path), choose_device(compute.device)
         fold_norms(network)
         network_to_device(network, device)
