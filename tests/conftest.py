@@ -1,4 +1,6 @@
+import logging
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,8 @@ from yolo_ghost.core.concurrency import limit_spinning
 from yolo_ghost.data.synthetic import write_shapes
 
 limit_spinning()
+# A shell ignores Ctrl-C in what it runs in the background.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Two workers with a thread for each core would slow each other several times.
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -27,6 +31,12 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch):
+    monkeypatch.setattr("yolo_ghost.inference.timing.ROUNDS", 1)
+    monkeypatch.setattr("yolo_ghost.inference.timing.FRAMES", 2)
 
 
 @pytest.fixture
@@ -60,7 +70,12 @@ class Run(NamedTuple):
 
 
 @pytest.fixture
-def cli(capsys):
+def cli(capsys, monkeypatch):
+    # The command sends the log to its own standard error, where `caplog` would not see it.
+    log = logging.getLogger("yolo_ghost")
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(log, name, getattr(log, name))
+
     def run(*words):
         capsys.readouterr()
         try:
@@ -69,7 +84,8 @@ def cli(capsys):
             status = stop.code
         return Run(status, *capsys.readouterr())
 
-    return run
+    yield run
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -97,6 +97,6 @@ def test_an_image_that_a_worker_decoded_is_not_read_again(random):
     pixels = random.integers(256, size=(20, 30, 3), dtype=np.uint8)
     Image.fromarray(pixels).save("a.png")
     images = ImageStore(["a.png"], (64, 64), 2**20)
-    list(torch.utils.data.DataLoader(images, None, num_workers=1))
+    list(torch.utils.data.DataLoader(images, None, num_workers=1, multiprocessing_context="fork"))
     Path("a.png").unlink()
     assert np.array_equal(images[0], pixels)

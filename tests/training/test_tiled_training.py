@@ -7,14 +7,14 @@ from PIL import Image
 
 import yolo_ghost
 from tests.inference.blobs import painted
-from tests.support import QUICK, truth
+from tests.support import QUICK, truth, write
 from yolo_ghost.core.boxes import sizes
 from yolo_ghost.core.spec import ModelSpec
 from yolo_ghost.core.structures import Record
 from yolo_ghost.data.synthetic import write_shapes
 from yolo_ghost.training.batches import BatchDataset, BatchKey
 from yolo_ghost.training.initial_weights import find_initial_weights, initial_network
-from yolo_ghost.training.recipe import Recipe
+from yolo_ghost.training.recipe import Recipe, load_recipe, parse_settings
 
 STILL = dict.fromkeys(("mosaic", "scale", "shift", "hue", "saturation", "value"), 0)
 
@@ -73,3 +73,9 @@ def test_the_model_and_its_export_remember_to_tile(tmp_path):
         [Record("", 0, 99, 99, truth([(0, 0, 50, 50)]))],
     )
     assert initial_network(find_initial_weights(recipe), recipe, dataset, records).spec.tile == 96
+
+
+@pytest.mark.parametrize(("text", "tile"), [("0", 0), ("640", 640), ("auto", None)])
+def test_a_tile_is_read_as_it_is_typed_and_as_a_run_writes_it(text, tile):
+    recipe = load_recipe(None, parse_settings(f"tile={text}"))
+    assert recipe.tile == load_recipe(write("config.yaml", recipe.to_yaml())).tile == tile

@@ -1,11 +1,11 @@
 """Training recipes: a YAML file, with the command line's settings laid over it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, WrapValidator
 
 from yolo_ghost.core.errors import InputError, suggest
 from yolo_ghost.core.spec import Anchors, Architecture, Settings, Size, TileSide, validated
@@ -23,6 +23,10 @@ def _paired(value: Any) -> Any:
     numbers = value.split(",") if isinstance(value, str) else value
     flat = isinstance(numbers, list) and not any(isinstance(item, list | tuple) for item in numbers)
     return [numbers[index : index + 2] for index in range(0, len(numbers), 2)] if flat else value
+
+
+def _or_no_tiles(value: Any, as_side: Callable[[Any], Any]) -> Any:
+    return 0 if value in (0, "0") else as_side(value)
 
 
 class Augmentation(Settings):
@@ -43,8 +47,7 @@ class Recipe(Settings):
     model: Architecture = Architecture()
     init: Annotated[str | None, Auto] = None
     size: Annotated[Size | None, Auto] = None
-    # 0 is for no tiles.
-    tile: Annotated[Literal[0] | TileSide | None, Auto] = None
+    tile: Annotated[TileSide | None, WrapValidator(_or_no_tiles), Auto] = None
     anchors: Annotated[Anchors | None, BeforeValidator(_paired), Auto] = None
     epochs: Count = None
     batch: Count = None
