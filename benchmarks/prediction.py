@@ -229,7 +229,7 @@ def main() -> None:
 
     small, large, square = (
         inputs.yolo_sample(options.data, *how)
-        for how in ((48, (640, 480)), (8, (4000, 3000)), (8, (640, 640)))
+        for how in ((96, (640, 480)), (8, (4000, 3000)), (8, (640, 640)))
     )
     frame, photo = inputs.images_of(square) / "0.jpg", inputs.images_of(small) / "0.jpg"
     tasks = {
@@ -239,8 +239,8 @@ def main() -> None:
     sources = {
         "640 x 480 JPEGs": (inputs.images_of(small), PHOTO),
         "12-megapixel JPEGs": (inputs.images_of(large), PHOTO),
-        "360p video": (inputs.clip(options.video, 640, 360, 64), WIDE),
-        "1080p video": (inputs.clip(options.video, 1920, 1080, 48), WIDE),
+        "360p video": (inputs.clip(options.video, 640, 360, 150), WIDE),
+        "1080p video": (inputs.clip(options.video, 1920, 1080, 150), WIDE),
     }
     for name, (source, shape) in sources.items():
         tasks[f"{name} to JSON"] = Task("files", shape, [OURS, *SINGLE, *BATCHED], source)

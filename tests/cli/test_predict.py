@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.media.clips import noise, read_all, write_planes
-from tests.support import json_lines, write, write_image, write_video
+from tests.support import PORTRAIT, json_lines, write, write_image, write_video
 from yolo_ghost import Detector
 from yolo_ghost.core import limits
 from yolo_ghost.core.errors import InputError
@@ -178,3 +178,11 @@ def test_a_part_batch_is_given_before_a_videos_loss_is_raised(like_cuda):
     with pytest.raises(InputError, match="cut"):
         given.extend(like_cuda.detect_frames(frames(), like_cuda.selection(), lambda *_: 1))
     assert len(given) == 20
+
+
+def test_a_photo_starts_no_other_process(python):
+    script = (
+        "import sys, psutil; from yolo_ghost.cli.main import main; "
+        "main(sys.argv[1:]); print(psutil.Process().children())"
+    )
+    assert python("-c", script, "predict", PORTRAIT, "--no-draw").out.endswith("[]\n")

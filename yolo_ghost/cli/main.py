@@ -11,10 +11,9 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from types import ModuleType
 from typing import Any, TextIO
 
-from tqdm.contrib.logging import logging_redirect_tqdm
-
 from yolo_ghost import __version__
 from yolo_ghost.core.errors import InputError
+from yolo_ghost.core.progress import AboveBars
 from yolo_ghost.core.signals import stop_on_signals
 
 COMMANDS = {
@@ -107,13 +106,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
 
     log = logging.getLogger("yolo_ghost")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.handlers, log.propagate = [AboveBars()], False
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     output: Any = sys.stdout and _StandardOutput(sys.stdout)
     try:
-        with stop_on_signals(), redirect_stdout(output), logging_redirect_tqdm([log]):
+        with stop_on_signals(), redirect_stdout(output):
             status = options.run(options) or 0
             print(end="", flush=True)
             return status

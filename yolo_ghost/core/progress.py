@@ -4,7 +4,20 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-from tqdm import tqdm
+from tqdm.std import TqdmDefaultWriteLock, tqdm
+
+
+class _Bar(tqdm):
+    # The lock for threads alone. That for processes would start a Python to look after it.
+    _lock = TqdmDefaultWriteLock.th_lock  # type: ignore[attr-defined]
+
+
+class AboveBars(logging.StreamHandler):
+    """Logs to standard error without breaking a bar. tqdm's own handler imports asyncio."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with _Bar.external_write_mode(self.stream):
+            super().emit(record)
 
 
 def _hidden() -> bool | None:
@@ -13,12 +26,12 @@ def _hidden() -> bool | None:
 
 
 def counted[T](items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
-    return tqdm(items, what, total, leave=False, delay=1, disable=_hidden())
+    return _Bar(items, what, total, leave=False, delay=1, disable=_hidden())
 
 
 def progress_bar(start: float) -> Any:
     """A bar that runs from 0 to 1."""
     layout = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining} {desc}"
-    return tqdm(
+    return _Bar(
         total=1.0, initial=start, bar_format=layout, leave=False, smoothing=0.02, disable=_hidden()
     )
