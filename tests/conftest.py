@@ -34,6 +34,14 @@ def own_working_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def log_as_a_library():
+    """A command sends the log to its own standard error, where `caplog` would not see it."""
+    log = logging.getLogger("yolo_ghost")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(autouse=True)
 def brief_timing(monkeypatch):
     monkeypatch.setattr("yolo_ghost.inference.timing.ROUNDS", 1)
     monkeypatch.setattr("yolo_ghost.inference.timing.FRAMES", 2)
@@ -70,12 +78,7 @@ class Run(NamedTuple):
 
 
 @pytest.fixture
-def cli(capsys, monkeypatch):
-    # The command sends the log to its own standard error, where `caplog` would not see it.
-    log = logging.getLogger("yolo_ghost")
-    for name in ("handlers", "propagate"):
-        monkeypatch.setattr(log, name, getattr(log, name))
-
+def cli(capsys):
     def run(*words):
         capsys.readouterr()
         try:
@@ -84,8 +87,7 @@ def cli(capsys, monkeypatch):
             status = stop.code
         return Run(status, *capsys.readouterr())
 
-    yield run
-    log.setLevel(logging.NOTSET)
+    return run
 
 
 @pytest.fixture
