@@ -154,3 +154,8 @@ def test_a_stopped_run_leaves_a_whole_data_set(clip, cli, monkeypatch):
     assert cli("label", clip, "--out", "out", "--format", "coco", *FLAGS).status == 130
     dataset = open_dataset("out")
     assert len(dataset.splits["train"]) == 3 and not dataset.problems
+
+
+def test_a_source_may_follow_only_and_finding_nothing_is_said(cli):
+    run = cli("label", "--only", "train", PORTRAIT, "--out", "out", "--runtime", "onnxruntime")
+    assert run.status == 0 and "in 1 images" in run.out and "Nothing was found" in run.err

@@ -3,6 +3,7 @@ import signal
 import sys
 import threading
 from fractions import Fraction
+from pathlib import Path
 from types import SimpleNamespace
 
 import av
@@ -186,3 +187,12 @@ def test_a_photo_starts_no_other_process(python):
         "main(sys.argv[1:]); print(psutil.Process().children())"
     )
     assert python("-c", script, "predict", PORTRAIT, "--no-draw").out.endswith("[]\n")
+
+
+def test_crops_are_named_after_their_own_drawing_and_fit_a_file_name(cli):
+    write_image("a/x.jpg")
+    for name in ("x", "y" * 250):
+        write(f"b/{name}.jpg", PORTRAIT.read_bytes())
+    assert cli("predict", "a", "b", "--crops", "--only", "person", "--out", "out").status == 0
+    crops = sorted(path.name for path in Path("out/crops/person").glob("*-0.jpg"))
+    assert crops == ["x-2-0.jpg", "y" * 200 + "-0.jpg"]

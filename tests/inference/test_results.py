@@ -219,3 +219,11 @@ def test_a_live_frame_is_pickled_as_its_pixels():
     (frame,), _ = read_all(write_video("a.mp4", noise(1)))
     original = pickle.loads(pickle.dumps(Original.of(replace(frame, live=True))))
     assert np.array_equal(original.pixels, frame.picture().pixels)
+
+
+def test_results_can_be_looked_up_and_their_images_painted_on(detector):
+    Image.fromarray(PHOTO).save("a.png")
+    results = detector(["a.png"] * 2, conf=0.01)
+    assert results.index(results[1]) == 1 and results[0].image.flags.writeable
+    with open("a.png") as text, pytest.raises(InputError, match='"rb"'):
+        detector(text)

@@ -135,3 +135,13 @@ def test_the_commands_find_small_people_in_a_large_image(cli):
     scores = json.loads(run.out)
     assert scores["coco"]["AP50"] > 0.9 and scores["settings"]["tile"] == 624
     assert "--tile-size 624" in run.err
+
+
+def test_iou_holds_between_tiles():
+    image = painted(600, 400, [(50, 50, 550, 350)])
+    image[80:320, 80:520] = 0
+    image[195:205, 295:305, 0] = 200
+    detector = Detector(BlobRuntime(), tile_size=128)
+    for iou, overlapping in (0.5, True), (0, False):
+        boxes = detector(image, iou=iou).xyxy
+        assert np.triu(pairwise_iou(boxes, boxes), 1).any() == overlapping

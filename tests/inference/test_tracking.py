@@ -8,6 +8,7 @@ from benchmarks.scenes import SCENES, SUITED, bytetrack_ids, film, idf1, our_ids
 from tests.inference.blobs import BlobRuntime, painted
 from tests.support import PORTRAIT, detections, json_lines, write, write_video
 from yolo_ghost import Detector, InputError, Tracker
+from yolo_ghost.media.sources import Source, grouped
 
 
 def square(left, top=0, side=40):
@@ -132,3 +133,21 @@ def test_predict_writes_ids_and_passes_over_a_broken_frame(cli):
 def test_four_cars_get_four_ids(shared):
     results = Detector("voc").stream(shared / "data/media/car-detection.mp4", track=True)
     assert {track for found in results for track in found.tracks.tolist()} == {-1, 1, 2, 3, 4}
+
+
+def test_after_a_long_gap_an_id_stays_only_with_what_has_not_moved():
+    assert ids_along([0, 0, 1800], times=[0, 0.1, 60]) == [-1, 1, -1]
+    assert ids_along([0, 0, 0], times=[0, 60, 120]) == [-1, 1, 1]
+
+
+def test_frames_are_one_video_in_a_shells_order_and_around_other_files():
+    names = "10.jpg", "1.jpg", "1.mp4", "2.jpg"
+    sources = [Source("image" if "jpg" in name else "video", name, name) for name in names]
+    groups = [[source.output for source in group] for group in grouped(sources, as_frames=True)]
+    assert groups == [["1.jpg", "2.jpg", "10.jpg"], ["1.mp4"]]
+
+
+def test_faint_boxes_do_not_count_towards_the_cap():
+    Image.fromarray(next(iter(moving([0.15])))).save("faint.png")
+    (found,) = Detector(BlobRuntime()).stream("faint.png", track=True, max_detections=1)
+    assert not len(found) and not found.capped

@@ -2,14 +2,16 @@ from argparse import ArgumentParser, Namespace
 
 from yolo_ghost import api
 from yolo_ghost.cli import shared
+from yolo_ghost.cli.only import split_only
 from yolo_ghost.data.writers import WRITERS
+from yolo_ghost.inference.detector import Detector
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "sources",
         metavar="SOURCE",
-        nargs="+",
+        nargs="*",
         help="an image, folder, glob, video, camera index or stream URL",
     )
     parser.add_argument("--out", metavar="DIR", required=True, help="a new or empty folder")
@@ -22,6 +24,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    if options.only and options.only[1:]:
+        names = Detector(
+            options.model, options.runtime, options.device, threads=options.threads
+        ).names
+        options.only, further = split_only(options.only, names)
+        options.sources += further
     result = api.label(**shared.keywords(options, "started"))
     shared.say(
         options,

@@ -1,9 +1,8 @@
-import glob
 import logging
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
@@ -12,15 +11,15 @@ from typing import get_args
 import cv2
 
 from yolo_ghost.cli import shared
+from yolo_ghost.cli.only import split_only
 from yolo_ghost.core.errors import InputError
-from yolo_ghost.core.names import match_names
 from yolo_ghost.core.spec import validated
 from yolo_ghost.core.storage import json_output, unused
 from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.prediction import PredictionRun
 from yolo_ghost.media.drawing import Labels, Style
 from yolo_ghost.media.pixels import Pixels
-from yolo_ghost.media.sources import expand_all, is_url
+from yolo_ghost.media.sources import expand_all
 
 log = logging.getLogger(__name__)
 
@@ -80,18 +79,6 @@ def _viewer() -> Callable[[Pixels, bool], bool]:
     return show
 
 
-def _split_only(words: list[str], names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """`--only` swallows the sources that follow it. Split its words into classes and sources."""
-
-    def is_source(word: str) -> bool:
-        path_like = os.path.exists(word) or Path(word).suffix or glob.has_magic(word)
-        source_like = path_like or is_url(word) or word.isdecimal()
-        return bool(source_like) and match_names([word], names)[0] < 0
-
-    classes = [words[0], *(word for word in words[1:] if not is_source(word))]
-    return classes, [word for word in words if word not in classes]
-
-
 def run(options: Namespace) -> int:
     # A headless Linux aborts inside Qt instead of raising.
     has_display = os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
@@ -99,7 +86,7 @@ def run(options: Namespace) -> int:
         raise InputError("--show needs a screen, and the opencv-python build")
     how = options.runtime, options.device, options.size, options.threads, options.precision
     load = cache(lambda: Detector(options.model, *how, options.tile, options.tile_size))
-    only, further = _split_only(options.only, load().names) if options.only else (None, [])
+    only, further = split_only(options.only, load().names) if options.only else (None, [])
     sources, missing = expand_all([*options.sources, *further])
     show = _viewer() if options.show else None
     detector = load()

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-from tqdm.std import TqdmDefaultWriteLock, tqdm
+from tqdm import std, tqdm
 
 
 class _Bar(tqdm):
     # The lock for threads alone. That for processes would start a Python to look after it.
-    _lock = TqdmDefaultWriteLock.th_lock  # type: ignore[attr-defined]
+    _lock = std.TqdmDefaultWriteLock.th_lock  # type: ignore[attr-defined]
 
 
 class AboveBars(logging.StreamHandler):

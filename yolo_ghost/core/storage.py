@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
 BUNDLED_MODELS = ("coco", "voc")
 DEFAULT_MODEL = "voc"
+STEM_BYTES = 200
 
 
 def shipped(folder: str) -> Path:
@@ -216,6 +217,12 @@ def _restored_on_failure(path: Path) -> Iterator[None]:
             earlier.unlink()
         else:
             earlier.replace(path)
+
+
+def shortened(stem: str) -> str:
+    """Its end, with room for some numbers in the 255 bytes of a file name."""
+    encoded = os.fsencode(stem)
+    return stem if len(encoded) <= STEM_BYTES else encoded[-STEM_BYTES:].decode(errors="ignore")
 
 
 def unused(path: Path) -> Path:

@@ -60,7 +60,7 @@ class Candidates(NamedTuple):
     classes: Floats
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Detections:
     """Sorted by score. `labels` are class indices, and `names[label]` is a class's name."""
 

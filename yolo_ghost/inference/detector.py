@@ -20,7 +20,7 @@ from yolo_ghost.core.names import match_names
 from yolo_ghost.core.spec import validated
 from yolo_ghost.core.storage import PathLike
 from yolo_ghost.core.structures import Detections
-from yolo_ghost.inference.postprocess import MAX_DETECTIONS, NmsOptions, select
+from yolo_ghost.inference.postprocess import MAX_DETECTIONS, NmsOptions, select, suppress
 from yolo_ghost.inference.result import Result
 from yolo_ghost.inference.runtimes.base import Precision, Runtime
 from yolo_ghost.inference.runtimes.choice import open_runtime
@@ -125,7 +125,7 @@ class Detector:
         """
         selection = self.selection(conf=conf, iou=iou, **options)
         for group in grouped(expand(source), track):
-            recording = Recording(group[0].location)
+            recording = Recording(group[0].location, self.threads)
             results = self.results(group, selection, lambda found: found, track=track)
             with closing(results):
                 for found in results:
@@ -165,7 +165,10 @@ class Detector:
         with closing(self.results(group, with_faint, lambda found: found, side_by_side)) as results:
             for found in results:
                 if not isinstance(found, InputError):
-                    found = tracker(found)
+                    capped = found.capped and bool(found.scores[-1] >= selection.conf)
+                    found = tracker(
+                        found if capped == found.capped else replace(found, capped=False)
+                    )
                     # A `conf` that the user gave holds for every box that they get.
                     if "conf" in selection.model_fields_set:
                         found = found[found.scores >= selection.conf]
@@ -261,7 +264,9 @@ class Detector:
         tiles = (Tile(picture, window) for window in windows)
         found = list(self._detect_whole(tiles, for_tile, _in_whole_image, len(windows) > 2))
         joined = join_tiles(found, windows.astype(np.float32))
-        return joined[joined.scores >= selection.conf][:cap], (picture.width, picture.height)
+        joined = joined[joined.scores >= selection.conf]
+        kept = suppress(joined.xyxy, joined.labels, selection)
+        return joined[kept], (picture.width, picture.height)
 
     def _detect_whole[F: Frame, R](
         self,

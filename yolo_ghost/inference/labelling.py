@@ -16,7 +16,7 @@ from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.progress import counted
 from yolo_ghost.core.results import LabelResult
 from yolo_ghost.core.signals import deferred_stop
-from yolo_ghost.core.storage import claim_folder, writing
+from yolo_ghost.core.storage import claim_folder, shortened, writing
 from yolo_ghost.core.structures import Annotations, Record
 from yolo_ghost.data.writers import writer_for
 from yolo_ghost.inference.detector import Detector, Outcome, video_frames
@@ -28,8 +28,6 @@ from yolo_ghost.media.sources import Source, grouped, public_name
 
 log = logging.getLogger(__name__)
 
-# Leaves room for a frame's number in the 255 bytes of a file name.
-STEM_BYTES = 200
 _UNSAFE = re.compile(r'[\s\\/#%?"<>|:*\0-\x1f\x7f\ud800-\udfff]')
 
 
@@ -59,7 +57,7 @@ class _Stems:
 def _flat_stem(source: Source) -> str:
     """Its path below the folder that was given, as one word that lists and URLs can hold."""
     stem = _UNSAFE.sub("_", os.path.splitext(source.output)[0])
-    return stem.encode()[-STEM_BYTES:].decode(errors="ignore").lstrip(".") or "_"
+    return shortened(stem).lstrip(".") or "_"
 
 
 def _every_nth(frames: Iterable[Any], every: int) -> Iterator[Frame]:
@@ -104,6 +102,8 @@ class Labelling:
         if not self._records:
             raise InputError(f"{self.out}: not written, because no image could be read")
         boxes = sum(len(record.annotations) for record in self._records)
+        if not boxes:
+            log.warning("Nothing was found, so there are no boxes yet; try a lower --conf.")
         return LabelResult(self.out, self.names, len(self._records), boxes, self._failures)
 
     def _fail(self, error: InputError) -> None:
@@ -130,7 +130,7 @@ class Labelling:
             yield from self.detector.detect_frames(stills, self.selection, self._encode)
             return
         try:
-            with closing(video_frames(group[0])) as frames:
+            with closing(video_frames(group[0], self.detector.threads)) as frames:
                 chosen = _every_nth(frames, self.every)
                 yield from self.detector.detect_frames(chosen, self.selection, self._encode)
         except InputError as error:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.core.progress import counted
-from yolo_ghost.core.storage import unused, writing
+from yolo_ghost.core.storage import shortened, unused, writing
 from yolo_ghost.inference.detector import Detector
 from yolo_ghost.inference.postprocess import NmsOptions
 from yolo_ghost.inference.result import Result
@@ -69,14 +70,18 @@ class PredictionRun:
                     if isinstance(done, InputError):
                         self.fail(done)
                         continue
+                    # Crops are named after their drawing, which may have been given a number.
+                    output = source.output
                     if self.out and done.encoded:
-                        _write_new(self.out / _drawing_name(source.output), done.encoded)
+                        drawing = _write_new(self.out / _drawing_name(output), done.encoded)
+                        output = os.path.relpath(drawing, self.out)
                     elif self.out and done.planes:
                         frame: Any = done.found.original.frame
                         writer = writer or self._writer(self.out / source.output, frame, stack)
                         writer.write(done.planes, frame.time, frame.duration, frame.pixel_aspect)
+                        output = os.path.relpath(writer.path, self.out)
                     if self.crops:
-                        names = _crop_names(done.found, source.output)
+                        names = _crop_names(done.found, output)
                         for name, content in zip(names, done.crops, strict=True):
                             _write_new(self.crops / name, content)
                     self._record(done)
@@ -144,16 +149,17 @@ class PredictionRun:
             raise KeyboardInterrupt
 
 
-def _write_new(name: Path, content: bytes) -> None:
+def _write_new(name: Path, content: bytes) -> Path:
     path = unused(name)
     with writing(path), path.open("xb") as file:
         file.write(content)
+    return path
 
 
 def _crop_names(found: Result, output: str) -> Iterator[Path]:
     """CLASS/IMAGE-N, or CLASS/VIDEO-FRAME-N, where N is the detection's place in the JSON."""
     name = _drawing_name(output) if found.frame is None else Path(output).with_suffix(".jpg")
-    stem = name.stem if found.frame is None else f"{name.stem}-{found.frame:06}"
+    stem = shortened(name.stem) + ("" if found.frame is None else f"-{found.frame:06}")
     for place, label in enumerate(found.labels.tolist()):
         # A class's name is any text, and must not lead out of the folder.
         folder = re.sub(r"[^\w -]", "_", found.names[label].strip())[:60] or "_"

@@ -17,7 +17,7 @@ from yolo_ghost.media.preprocess import resize
 NOTEBOOK_SIZE = 1280, 1280
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Result(Detections):
     """`source` is None for an image in memory, and `frame` and `time` are for a still one."""
 

@@ -86,7 +86,7 @@ class Tracker:
         boxes = xyxy @ _TO_CENTRE
         areas = np.maximum(self._filters[0, :, 2:3] * self._filters[0, :, 3:], 1)
         self._predict(seconds, areas)
-        tracks, matched = self._match(xyxy, boxes, labels, confident, areas)
+        tracks, matched = self._match(xyxy, boxes, labels, confident, areas, seconds)
         self._correct(tracks, boxes.take(matched, 0))
         self._missed_for += seconds
         self._missed_for[tracks] = 0
@@ -111,7 +111,13 @@ class Tracker:
         self._filters = moved + steady_noise + turning_noise * speed_squared
 
     def _match(
-        self, xyxy: Floats, boxes: Floats, labels: Integers, confident: Flags, areas: Floats
+        self,
+        xyxy: Floats,
+        boxes: Floats,
+        labels: Integers,
+        confident: Flags,
+        areas: Floats,
+        seconds: float,
     ) -> tuple[Integers, Integers]:
         """Rows of tracks, and of the boxes that continue them."""
         import lap  # Only now, so that a photo does not wait for it.
@@ -125,7 +131,10 @@ class Tracker:
         weighted = weights * expected
         distance = weights @ (boxes**2).T - 2 * weighted @ boxes.T
         distance += np.vecdot(weighted, expected)[:, None]
-        affinity = pairwise_iou(expected @ _TO_CORNERS, xyxy) + HALF_CLOSE / (HALF_CLOSE + distance)
+        # After a long gap between frames a track is so unsure that every box would be close.
+        is_recent = self._missed_for[:, None] + seconds <= PATIENCE
+        closeness = is_recent * HALF_CLOSE / (HALF_CLOSE + distance)
+        affinity = pairwise_iou(expected @ _TO_CORNERS, xyxy) + closeness
         affinity *= np.where(confident, 1, FAINT) / (1 + self._missed_for[:, None] / HALF_FRESH)
         affinity *= np.where(classes[:, None] == labels, 1, OTHER_CLASS)
         priority = np.where(ids == UNCONFIRMED, NEW_PRIORITY, 1)

@@ -1,5 +1,6 @@
 """One image or video frame. Its pixels are decoded on demand, at the size that is needed."""
 
+import io
 import os
 from dataclasses import dataclass
 from fractions import Fraction
@@ -47,6 +48,8 @@ class StillImage:
         """Also takes what may be closed or moved later: an open file, a buffer or a tensor."""
         if hasattr(image, "detach") and hasattr(image, "numpy"):
             return cls(_from_tensor(image))
+        if isinstance(image, io.TextIOBase):
+            raise InputError('the file is open as text; open it with "rb"')
         content = image.read() if hasattr(image, "read") else image
         return cls(bytes(content) if isinstance(content, bytearray | memoryview) else content)
 

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from yolo_ghost.core.errors import InputError
 from yolo_ghost.media.frames import Frame, StillImage
 from yolo_ghost.media.pixels import Pixels
@@ -58,7 +60,7 @@ class Original:
     @property
     def pixels(self) -> Pixels:
         if self._pixels is None:
-            self._pixels = self.frame.picture().pixels
+            self._pixels = np.require(self.frame.picture().pixels, requirements="W")
         return self._pixels
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,8 +73,8 @@ class Original:
 class Recording:
     """A video's frames by index. It holds the latest few, and decodes earlier ones again."""
 
-    def __init__(self, location: str) -> None:
-        self._file = _File(location)
+    def __init__(self, location: str, threads: int | None) -> None:
+        self._file, self._threads = _File(location), threads
         self._start()
 
     def _start(self) -> None:
@@ -81,11 +83,11 @@ class Recording:
         self._reader: Any = None
         self._reread: Any = None
 
-    def __getstate__(self) -> _File:
-        return self._file
+    def __getstate__(self) -> tuple[_File, int | None]:
+        return self._file, self._threads
 
-    def __setstate__(self, file: _File) -> None:
-        self._file = file
+    def __setstate__(self, state: tuple[_File, int | None]) -> None:
+        self._file, self._threads = state
         self._start()
 
     def original(self, frame: Any) -> Original:
@@ -103,7 +105,7 @@ class Recording:
             location = self._file.unchanged()
             # The reader stays where it is, so that going through kept results takes one pass.
             if self._reread is None or self._reread.index > index:
-                self._reader, self._reread = read_frames(location), None
+                self._reader, self._reread = read_frames(location, self._threads), None
             while self._reread is None or self._reread.index < index:
                 self._reread = next(self._reader, None)
                 if self._reread is None:

@@ -4,6 +4,7 @@ import glob
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -117,13 +118,16 @@ def grouped(sources: Iterable[Source], as_frames: bool = False) -> Iterator[list
 
     `as_frames`, each folder's images are a group, in which 9.jpg comes before 10.jpg.
     """
+    if as_frames:
+        films: defaultdict[str | int, list[Source]] = defaultdict(list)
+        for place, source in enumerate(sources):
+            key = os.path.dirname(source.location) if source.kind == "image" else place
+            films[key].append(source)
+        yield from map(_in_order, films.values())
+        return
     for are_images, group in groupby(sources, lambda source: source.kind == "image"):
         members = list(group)
-        if are_images and as_frames:
-            for _, frames in groupby(members, lambda source: os.path.dirname(source.location)):
-                yield _in_order(list(frames))
-        else:
-            yield from [members] if are_images else ([source] for source in members)
+        yield from [members] if are_images else ([source] for source in members)
 
 
 def _in_order(frames: list[Source]) -> list[Source]:
@@ -133,4 +137,9 @@ def _in_order(frames: list[Source]) -> list[Source]:
         parts = re.split(r"(\d+)", source.location)
         return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
-    return sorted(frames, key=by_number) if frames == sorted(frames) else frames
+    def as_a_shell_sorts(source: Source) -> str:
+        """In most languages' locales, punctuation and case do not count."""
+        return re.sub(r"[\W_]", "", source.location).casefold()
+
+    alphabetical = sorted(frames), sorted(frames, key=as_a_shell_sorts)
+    return sorted(frames, key=by_number) if frames in alphabetical else frames
