@@ -65,7 +65,7 @@ def test_conf_leaves_out_exactly_the_candidates_below_it(native, random):
 def test_integers_find_what_floats_find_in_a_photo(name):
     detector = Detector(name, "native")
     assert detector.runtime.executable.program.integers
-    found, wanted = detector(PORTRAIT), Detector(name, "onnxruntime")(PORTRAIT)
+    found, wanted = (each(PORTRAIT, conf=0.1) for each in (detector, Detector(name, "onnxruntime")))
     assert found.labels[0] == wanted.labels[0]
     assert found.scores[0] == pytest.approx(wanted.scores[0], abs=0.03)
     assert pairwise_iou(found.xyxy[:1], wanted.xyxy[:1])[0, 0] > 0.9
