@@ -165,10 +165,10 @@ class Detector:
         with closing(self.results(group, with_faint, lambda found: found, side_by_side)) as results:
             for found in results:
                 if not isinstance(found, InputError):
-                    capped = found.capped and bool(found.scores[-1] >= selection.conf)
-                    found = tracker(
-                        found if capped == found.capped else replace(found, capped=False)
-                    )
+                    # If the cap cut only faint boxes, no object is missing.
+                    if found.capped and found.scores[-1] < selection.conf:
+                        found = replace(found, capped=False)
+                    found = tracker(found)
                     # A `conf` that the user gave holds for every box that they get.
                     if "conf" in selection.model_fields_set:
                         found = found[found.scores >= selection.conf]

@@ -71,16 +71,16 @@ class PredictionRun:
                         self.fail(done)
                         continue
                     # Crops are named after their drawing, which may have been given a number.
-                    output = source.output
+                    drawing = None
                     if self.out and done.encoded:
-                        drawing = _write_new(self.out / _drawing_name(output), done.encoded)
-                        output = os.path.relpath(drawing, self.out)
+                        drawing = _write_new(self.out / _drawing_name(source.output), done.encoded)
                     elif self.out and done.planes:
                         frame: Any = done.found.original.frame
                         writer = writer or self._writer(self.out / source.output, frame, stack)
                         writer.write(done.planes, frame.time, frame.duration, frame.pixel_aspect)
-                        output = os.path.relpath(writer.path, self.out)
+                        drawing = writer.path
                     if self.crops:
+                        output = os.path.relpath(drawing, self.out) if drawing else source.output
                         names = _crop_names(done.found, output)
                         for name, content in zip(names, done.crops, strict=True):
                             _write_new(self.crops / name, content)
